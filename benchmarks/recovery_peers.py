@@ -1,7 +1,7 @@
 """`fedsense recover` beside centralised tools on AQI-36: error, and CPU time on one thread.
 
-Each runs in a process of its own, from a file to a file, so start-up counts for all. PyPOTS wants
-its own environment: name that environment's Python with `--pypots`.
+fedsense is timed as a whole process, from a file to a file. A peer is timed for its fit and filling
+alone. It needs statsmodels. PyPOTS wants its own environment: name its Python with `--pypots`.
 """
 
 import argparse
@@ -9,6 +9,8 @@ import os
 import resource
 import subprocess
 import sys
+import time
+from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -41,7 +43,10 @@ def saits(readings: pd.DataFrame, length: int = 36) -> np.ndarray:
     return filled[: len(scaled)] * readings.std().to_numpy() + readings.mean().to_numpy()
 
 
-PEERS = {"dynamic_factor": dynamic_factor, "saits": saits}
+PEERS = {
+    "dynamic_factor": (dynamic_factor, "statsmodels.tsa.statespace.dynamic_factor_mq"),
+    "saits": (saits, "pypots.imputation"),
+}
 
 
 def cpu_seconds(command: list[object]) -> float:
@@ -74,10 +79,12 @@ def compare(pypots: Path | None, folder: Path) -> None:
     print("| Method | MAE | RMSE | CPU s |\n|---|---|---|---|")
     for name, command in commands.items():
         seconds = cpu_seconds(command)
+        if "--peer" in command:
+            seconds = float(out.with_suffix(".seconds").read_text())
         filled = pd.read_csv(out)[[station.sensor for station in dataset.stations]].to_numpy().T
         errors = (filled - dataset.readings)[scored]
         mae, rmse = np.abs(errors).mean(), np.sqrt((errors**2).mean())
-        print(f"| {name} | {mae:.2f} | {rmse:.2f} | {seconds:.1f} |", flush=True)
+        print(f"| {name} | {mae:.2f} | {rmse:.2f} | {seconds:.2f} |", flush=True)
 
 
 def main() -> None:
@@ -88,7 +95,12 @@ def main() -> None:
     if args.peer:
         name, given, out = args.peer
         readings = pd.read_csv(given, index_col=0)
-        pd.DataFrame(PEERS[name](readings), readings.index, readings.columns).to_csv(out)
+        fill, library = PEERS[name]
+        import_module(library)
+        began = time.process_time()
+        filled = fill(readings)
+        Path(out).with_suffix(".seconds").write_text(str(time.process_time() - began))
+        pd.DataFrame(filled, readings.index, readings.columns).to_csv(out)
     else:
         with TemporaryDirectory() as folder:
             compare(args.pypots, Path(folder))

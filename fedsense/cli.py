@@ -5,6 +5,7 @@ command that was typed is imported, so a sensor's process never loads the server
 """
 
 import argparse
+import gc
 import logging
 import os
 import signal
@@ -52,7 +53,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _run(command: Command, words: list[str]) -> int:
     try:
-        module: ModuleType = import_module(command.module)
+        module = _load(command.module)
         parser = argparse.ArgumentParser(f"fedsense {command.name}", description=command.summary)
         module.add_arguments(parser)
         return module.run(parser.parse_args(words)) or 0
@@ -63,6 +64,18 @@ def _run(command: Command, words: list[str]) -> int:
             f"this needs the {command.extra} extra, as there is no module {error.name!r}. "
             f'In the folder that you cloned, run: pip install ".[{command.extra}]"'
         ) from error
+
+
+def _load(name: str) -> ModuleType:
+    """Libraries make many objects that last, and the collector would visit them again and again."""
+    if name not in sys.modules:
+        gc.disable()
+        try:
+            import_module(name)
+        finally:
+            gc.freeze()
+            gc.enable()
+    return sys.modules[name]
 
 
 def _explain(commands: list[Command], words: list[str]) -> int:

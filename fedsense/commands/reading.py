@@ -1,15 +1,18 @@
 """The arguments that say which files to read, and how. Several commands share them."""
 
+import logging
 import os
 from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 from dataclasses import fields
 from pathlib import Path
 
+from fedsense import cores
 from fedsense.errors import InputError
 from fedsense.readings.signals import KINDS
 from fedsense.tables import read_stations
 from fedsense.tables.formats import read_tables
+from fedsense.tables.limits import refuse_if_too_large
 from fedsense.tables.options import ALL, COLUMNS, DATE_ORDERS, ReadingOptions
 from fedsense.tables.readings import Readings, files_in, gather_all
 
@@ -40,11 +43,15 @@ def add_reading_arguments(parser: ArgumentParser, *, required: bool = True) -> N
 
 def read(args: Namespace, *, others: bool = False) -> list[Readings]:
     """The quantities that were asked for, and then any `others` that the files hold."""
+    cores.log.setLevel(logging.INFO)  # a large file's progress
     options = ReadingOptions(
         **{field.name: getattr(args, field.name) for field in fields(ReadingOptions)}
     )
     listed = read_stations(args.stations) if args.stations else []
-    tables = (table for file in files_in(args.readings) for table in read_tables(file))
+    files = files_in(args.readings)
+    for file in files:
+        refuse_if_too_large(file, options)
+    tables = (table for file in files for table in read_tables(file))
     return gather_all(tables, listed, options, others=others)
 
 

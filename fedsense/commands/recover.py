@@ -1,19 +1,20 @@
 """`fedsense recover`: fill the gaps in the user's own files. Nothing leaves the machine."""
 
 import json
-import logging
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 import pandas as pd
 
+from fedsense import cores
 from fedsense.commands.reading import add_reading_arguments, check_outputs, read, wants_several
 from fedsense.errors import InputError
-from fedsense.recovery import federation
 from fedsense.recovery.solvers import SOLVERS
 from fedsense.tables import report, results
 from fedsense.tables.filling import Filling, Noise, fill_all
 from fedsense.tables.readings import Readings, files_in
+
+_LARGE = 12_000_000  # bytes. As a wide CSV, that is far more cells than one core is left with
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -41,12 +42,12 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    logging.getLogger(federation.__name__).setLevel(logging.INFO)  # a large file's progress
     if args.plot == Path():
         args.plot = Path(str(args.output).removesuffix(".gz")).with_suffix(".png")
     several = wants_several(args)
     _check_paths(args, several=several)
-    federation.log.setLevel(logging.INFO)  # a large network's progress
+    if sum(file.stat().st_size for file in files_in(args.readings) if file.is_file()) > _LARGE:
+        cores.start_early(fill_all.__module__)
     noise, gathered = _noise(args), read(args, others=True)
     fillings = fill_all(gathered, args.solver, noise)
     times, sensors = gathered[0].grid.times, pd.Index([s.sensor for s in gathered[0].stations])

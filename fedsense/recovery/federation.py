@@ -1,34 +1,48 @@
 """The rounds of a whole network in one process, with calls in place of messages."""
 
-import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from itertools import starmap
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from fedsense.allocator import keep_freed_blocks
 from fedsense.arrays import Flags, Floats
+from fedsense.cores import CELLS_FOR_ONE_CORE, on_every_core
 from fedsense.readings.stations import Station
 from fedsense.recovery.regions import partition
 from fedsense.recovery.solver import Estimate, M, Observed, Solver
 from fedsense.recovery.solvers import SOLVERS
 from fedsense.timeline.window import Window
 
-log = logging.getLogger(__name__)
 
-_CELLS_FOR_ONE_CORE = 500_000  # about five seconds of work; starting other processes takes one
-_MOST_WORKERS = 8  # each needs up to 400 MB for a year of hours
-
-
-class Recovery(NamedTuple):
+@dataclass(frozen=True)
+class Recovery:
     """Arrays are (sensors, slots). `rounds` is the most that any region took."""
 
     owner: Estimate
-    operator: Estimate
     suspects: Flags
     rounds: int
     models: list[Any]
     """The finished model of each region."""
+    _solver: Solver[Any]
+    _rows: list[list[int]]
+    _values: Floats
+    _noise_scale: float | Floats
+
+    @cached_property
+    def operator(self) -> Estimate:
+        """Worked out when first asked for, since filling a file has no use for it."""
+        view, observed = (
+            np.empty((3, *self._values.shape)),
+            _observed(self._values, self._noise_scale),
+        )
+        for rows, model in zip(self._rows, self.models, strict=True):
+            own = Observed(observed.values[rows], observed.noise_scales[rows])
+            view[:, rows] = self._solver.operator_view(model, own)[0]
+        return Estimate(*view)
 
 
 def recover(
@@ -50,7 +64,7 @@ def recover(
     """
     method = SOLVERS[solver] if isinstance(solver, str) else solver
     values = readings if values is None else values
-    scales = np.where(np.isnan(values), 0.0, np.reshape(noise_scale, (-1, 1)))
+    scales = _observed(values, noise_scale).noise_scales
     row_of = {station.sensor: row for row, station in enumerate(stations)}
     regions = partition(stations)
     members = [[row_of[station.sensor] for station in region] for region in regions]
@@ -64,36 +78,34 @@ def recover(
         )
         for region, rows, start in zip(regions, members, starts, strict=True)
     )
-    large = len(regions) > 1 and readings.size > _CELLS_FOR_ONE_CORE
-    owner, operator = np.empty((2, 3, *readings.shape))
-    suspects, rounds = np.zeros(readings.shape, bool), 0
-    models: list[Any] = []
-    for rows, part in zip(
-        members, _on_every_core(work) if large else starmap(_region, work), strict=True
-    ):
-        owner[:, rows], operator[:, rows], suspects[rows] = part.owner, part.operator, part.suspects
-        rounds, models = max(rounds, part.rounds), models + part.models
-        if large:
-            log.info("Solved %d of %d regions", len(models), len(regions))
-    return Recovery(Estimate(*owner), Estimate(*operator), suspects, rounds, models)
+    large = len(regions) > 1 and readings.size > CELLS_FOR_ONE_CORE
+    owner, suspects = np.empty((3, *readings.shape)), np.zeros(readings.shape, bool)
+    models, rounds = [], 0
+    solved = on_every_core(_region, work, len(regions)) if large else starmap(_region, work)
+    for rows, (model, taken, *views) in zip(members, solved, strict=True):
+        owner[:, rows], suspects[rows] = views
+        models.append(model)
+        rounds = max(rounds, taken)
+    return Recovery(
+        Estimate(*owner), suspects, rounds, models, method, members, values, noise_scale
+    )
 
 
-def _region(solver: Solver[M], model: M, readings: Floats, observed: Observed) -> Recovery:
+def _observed(values: Floats, noise_scale: float | Floats) -> Observed:
+    return Observed(values, np.where(np.isnan(values), 0.0, np.reshape(noise_scale, (-1, 1))))
+
+
+def _region(
+    solver: Solver[M], model: M, readings: Floats, observed: Observed
+) -> tuple[M, int, Floats, Flags]:
+    """The finished model, its rounds, the owners' views and their suspect readings."""
+    keep_freed_blocks(31 * 2**20)
     model, rounds = run_rounds(solver, model, observed)
     owner, suspects = np.empty((3, *readings.shape)), np.empty(readings.shape, bool)
     for row, station in enumerate(model.stations):
         field = solver.field(model, station.sensor)
         owner[:, row], suspects[row] = solver.owner_view(field, readings[row])
-    operator, _ = solver.operator_view(model, observed)
-    return Recovery(Estimate(*owner), operator, suspects, rounds, [model])
-
-
-def _on_every_core(work: Iterable[tuple[Any, ...]]) -> Iterator[Recovery]:
-    """In processes, since SciPy's LAPACK wrappers hold the interpreter's lock."""
-    from joblib import Parallel, cpu_count, delayed  # a device has no need of it
-
-    workers = Parallel(min(cpu_count(), _MOST_WORKERS), return_as="generator", max_nbytes=None)
-    yield from workers(delayed(_region)(*arguments) for arguments in work)
+    return model, rounds, owner, suspects
 
 
 def run_rounds(solver: Solver[M], model: M, observed: Observed) -> tuple[M, int]:

@@ -42,8 +42,8 @@ def consensus(values: Floats, peers: Integers) -> Floats:
     A station has a vote of its own, so that of three, one that is sick never decides. With
     fewer than three votes the last median holds for a few slots, and then there is NaN.
     """
-    votes = gather(values, np.column_stack([np.arange(len(values)), peers]))
-    (middle,), counts = quantiles(votes, [0.5])
+    voters = np.column_stack([np.arange(len(values)), peers])
+    (middle,), counts = peer_quantiles(values, voters, [0.5])
     return hold(np.where(counts >= 3, middle, np.nan))
 
 
@@ -55,10 +55,18 @@ def hold(series: Floats) -> Floats:
     return np.where(slots - latest <= _HELD, held, np.nan)
 
 
-def gather(values: Floats, rows: Integers) -> Floats:
-    """(stations, slots, peers): the `values` (stations, slots) of each station's `rows`."""
-    # Single precision sorts twice as fast, and is plenty for a comparison.
-    return np.take(values.T.astype(np.float32), rows, axis=1).swapaxes(0, 1)
+def peer_quantiles(
+    values: Floats, rows: Integers, shares: Sequence[float]
+) -> tuple[list[Floats], Integers]:
+    """As `quantiles`, among each station's `rows` of the `values` (stations, slots)."""
+    votes = values.astype(np.float32)[rows.T]  # twice as fast, and plenty for a comparison
+    # An odd-even sort of all the cells at once, since NumPy's would take them one by one.
+    for turn in range(len(votes)):
+        first, second = votes[turn % 2 : -1 : 2], votes[turn % 2 + 1 :: 2]
+        lower = np.fmin(first, second)
+        np.maximum(first, second, out=second)  # so NaN goes to the end
+        first[:] = lower
+    return _of_ordered(votes, shares)
 
 
 def median(values: Floats) -> Floats:
@@ -71,18 +79,21 @@ def quantiles(values: Floats, shares: Sequence[float]) -> tuple[list[Floats], In
 
     `numpy.nanquantile` gives the same, but loops over rows in Python.
     """
-    size = values.shape[-1]
-    counts = (size - np.isnan(values) @ np.ones(size, np.float32)).astype(np.intp)
+    return _of_ordered(np.moveaxis(np.sort(values), -1, 0), shares)
+
+
+def _of_ordered(ordered: Floats, shares: Sequence[float]) -> tuple[list[Floats], Integers]:
+    """Quantiles and counts along the first axis, which is in order and has any NaN last."""
+    size = len(ordered)
+    counts = size - np.isnan(ordered).sum(axis=0, dtype=np.min_scalar_type(size)).astype(np.intp)
     if not size:
         return [counts + np.nan for _ in shares], counts
-    ordered = np.array(values, order="C")
-    ordered.sort()
-    starts, found = np.arange(0, values.size, size).reshape(counts.shape), []
+    flat, cells, found = ordered.ravel(), np.arange(counts.size).reshape(counts.shape), []
     for share in shares:
         positions = share * np.maximum(np.arange(size + 1) - 1, 0)  # for each count
         low, high = (
-            ordered.take(starts + end(positions).astype(np.intp)[counts])
+            flat.take(cells + (end(positions).astype(np.intp) * counts.size).take(counts))
             for end in (np.floor, np.ceil)
         )
-        found.append(low + (high - low) * (positions % 1)[counts])
+        found.append(low + (high - low) * (positions % 1).take(counts))
     return found, counts

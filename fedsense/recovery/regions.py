@@ -14,40 +14,40 @@ _USUAL_REGION = 50  # a larger one is cut smaller: a region's cost grows with th
 EARTH_RADIUS_KM = 6371.0
 
 
-def partition(stations: Iterable[Station]) -> list[list[Station]]:
-    """Compact regions of similar size, each sorted by sensor.
+def partition(
+    stations: Iterable[Station], usual: int = _USUAL_REGION, *, largest: int = LARGEST_REGION
+) -> list[list[Station]]:
+    """Compact regions of about the `usual` size, each sorted by sensor, or one of up to `largest`.
 
     Stations with no position form regions of their own, unless there are too few for that.
     """
     ordered = sorted(stations, key=lambda station: station.sensor)
-    if len(ordered) <= LARGEST_REGION:
+    if len(ordered) <= largest:
         return [ordered] if ordered else []
     points = _points(ordered)
     placed = ~np.isnan(points[:, 0])
     # The unplaced gather at the Earth's centre, far from everyone else.
     points[~placed] = 0
     groups = [np.arange(len(ordered))]
-    if min(placed.sum(), (~placed).sum()) >= _USUAL_REGION // 2:
+    if min(placed.sum(), (~placed).sum()) >= usual // 2:
         groups = [np.flatnonzero(placed), np.flatnonzero(~placed)]
     regions = []
     while groups:
         group = groups.pop(0)
-        count = round(len(group) / _USUAL_REGION)
+        count = round(len(group) / usual)
         if count <= 1:
             regions.append([ordered[i] for i in np.sort(group)])
         else:
-            groups[:0] = [
-                group[half] for half in _halve(points[group], len(group) * (count // 2) // count)
-            ]
+            halves = _halve(points[group], len(group) * (count // 2) // count, slack=usual // 6)
+            groups[:0] = [group[half] for half in halves]
     return regions
 
 
-def _halve(points: Floats, size: int) -> Sequence[Integers]:
-    """Cut about `size` points from the rest, along the line that parts fewest neighbours."""
+def _halve(points: Floats, size: int, slack: int) -> Sequence[Integers]:
+    """Cut off `size` points, to within `slack`, along the line that parts fewest neighbours."""
     centred = points - points.mean(axis=0)
     axes = np.linalg.eigh(centred.T @ centred)[1][:, :0:-1]
     axes *= np.copysign(1, axes[np.abs(axes).argmax(axis=0), [0, 1]])
-    slack = _USUAL_REGION // 6
     sizes = size + np.array(sorted(range(-slack, slack + 1), key=abs))
     cuts = []
     for angle in np.linspace(0, np.pi, 12, endpoint=False):

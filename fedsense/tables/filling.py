@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fedsense.arrays import Flags, Floats
+from fedsense.cores import on_every_core
 from fedsense.errors import InputError
 from fedsense.privacy.laplace import privatise
 from fedsense.privacy.randomness import Randomness
@@ -17,11 +18,12 @@ from fedsense.tables.drawing import Companions, Drawing, draw_on
 from fedsense.tables.lines import choose_blend, constants, straight_lines
 from fedsense.tables.names import listed
 from fedsense.tables.readings import Readings
-from fedsense.tables.trial import HeldBack, score
+from fedsense.tables.tiles import Tile, cut
+from fedsense.tables.trial import HeldBack, pooled, score
 
-_FEWEST_WITNESSES = 3
-_ENOUGH_RUNS = 50
-_MOST_TRIALS = 5
+_FEWEST_WITNESSES = 3  # moving sensors, which is the fewest that can outvote a constant one
+_ENOUGH_RUNS = 50  # held back, for a gain of a tenth to stand out from chance
+_MOST_TRIALS = 5  # bounds the time that a small table takes
 
 
 class Noise(NamedTuple):
@@ -32,12 +34,28 @@ class Noise(NamedTuple):
 
 
 class Filling(NamedTuple):
-    """Arrays are (sensors, slots). `notes` say how the model's own estimate was changed."""
+    """One quantity, filled. Arrays are (sensors, slots)."""
 
     estimate: Estimate
     suspects: Flags
     held_back: HeldBack | None
-    notes: list[str]
+    line_shares: Floats
+    """(sensors,): the part that straight lines have in the estimate."""
+    gains: list[tuple[list[str], float]]
+    """For each region that drew on other quantities: those, best first, and the error saved."""
+
+    @property
+    def notes(self) -> list[str]:
+        """How the model's own estimate was changed."""
+        notes, shares = [], self.line_shares
+        if self.gains:
+            closest, gain = listed(self.gains[0][0][:3]), np.mean([gain for _, gain in self.gains])
+            notes.append(f"other quantities, chiefly {closest}, cut the error by {gain:.0%}")
+        if shares.any():
+            where = "" if shares.all() else f" at {np.count_nonzero(shares)} of the sensors"
+            how = "took the model's place" if shares.max() == 1 else "were blended in"
+            notes.append(f"straight lines {how}{where}, since that did better in the trial")
+        return notes
 
 
 class FittedValues(NamedTuple):
@@ -70,14 +88,52 @@ def fill_all(gathered: list[Readings], solver: str, noise: Noise | None) -> list
         raise InputError("an excursion is of one quantity, so choose one with --value")
     for readings in wanted:
         check(readings, solver, noise)
-    companions = Companions(gathered)
-    fillings = [fill(readings, solver, noise, companions) for readings in wanted]
+    tiles = cut(wanted)
+    fillings = (
+        _by_tile(gathered, tiles, solver, noise) if tiles else _whole(gathered, solver, noise)
+    )
     for readings, filling in zip(wanted, fillings, strict=True):
+        if readings.kind == "angle" and np.nanmin(readings.grid.values) < 0:
+            turns = 360 * (filling.estimate.value > 180)  # from -180 to 180, as the readings are
+            for part in filling.estimate:
+                part -= turns
         if len(wanted) > 1:  # nothing is known of a quantity at a sensor that lacks it and a place
             unplaced = np.array([station.latitude is None for station in readings.stations])
             for part in filling.estimate:
                 part[unplaced & np.isnan(readings.grid.values).all(axis=1)] = np.nan
     return fillings
+
+
+def _whole(gathered: list[Readings], solver: str, noise: Noise | None) -> list[Filling]:
+    companions = Companions(gathered)
+    return [fill(readings, solver, noise, companions) for readings in gathered if readings.wanted]
+
+
+def _by_tile(
+    gathered: list[Readings], tiles: list[Tile], solver: str, noise: Noise | None
+) -> list[Filling]:
+    shape = gathered[0].grid.values.shape
+    joined = [
+        Filling(
+            Estimate(*np.empty((3, *shape))), np.empty(shape, bool), None, np.zeros(shape[0]), []
+        )
+        for readings in gathered
+        if readings.wanted
+    ]
+    work = (([tile.of(readings) for readings in gathered], solver, noise) for tile in tiles)
+    for tile, parts in zip(tiles, on_every_core(_whole, work, len(tiles)), strict=True):
+        joined = [_with_tile(whole, tile, part) for whole, part in zip(joined, parts, strict=True)]
+    return joined
+
+
+def _with_tile(whole: Filling, tile: Tile, part: Filling) -> Filling:
+    """Copy a tile's filling into the arrays of the `whole`."""
+    pairs = zip((*whole.estimate, whole.suspects), (*part.estimate, part.suspects), strict=True)
+    for large, small in pairs:
+        large[tile.rows, tile.span] = small[:, tile.own]
+    whole.line_shares[tile.rows] = np.maximum(whole.line_shares[tile.rows], part.line_shares)
+    held_back = pooled(whole.held_back, part.held_back)
+    return whole._replace(held_back=held_back, gains=whole.gains + part.gains)
 
 
 def fill(readings: Readings, solver: str, noise: Noise | None, companions: Companions) -> Filling:
@@ -101,7 +157,8 @@ def fill(readings: Readings, solver: str, noise: Noise | None, companions: Compa
     )
     tried = _tried(drawing, hidden, first, final)
     if np.isnan(tried.truth).all():
-        return Filling(_finished(readings, final.estimate), final.suspects, None, [])
+        estimate = _bounded(readings, final.estimate)
+        return Filling(Estimate(*estimate), final.suspects, None, np.zeros(len(raw)), [])
     # A few runs of cells can favour straight lines by chance, and a small table is quick to refit.
     for seed in range(1, _MOST_TRIALS):
         if tried.runs >= _ENOUGH_RUNS or not choose_blend(kind, *tried).shares.any():
@@ -110,20 +167,13 @@ def fill(readings: Readings, solver: str, noise: Noise | None, companions: Compa
         tried = Tried(*(np.concatenate(pair, axis=-1) for pair in zip(tried, more, strict=True)))
 
     blend, scored = choose_blend(kind, *tried), np.isfinite(tried.truth)
-    blended = np.array(_finished(readings, blend.apply(kind, tried.estimate, tried.lines)))
+    blended = _bounded(readings, blend.apply(kind, tried.estimate, tried.lines))
     trusted = believed(raw, final)
     estimate = blend.apply(kind, _drawn(drawing, trusted, final), straight_lines(kind, trusted))
-    notes = []
-    if drawing.regions:
-        closest = list(drawing.regions[0][2].others)[:3]
-        gain = np.mean([correction.gain for *_, correction in drawing.regions])
-        notes.append(f"other quantities, chiefly {listed(closest)}, cut the error by {gain:.0%}")
-    if blend.shares.any():
-        where = "" if blend.shares.all() else f" at {np.count_nonzero(blend.shares)} of the sensors"
-        how = "took the model's place" if blend.shares.max() == 1 else "were blended in"
-        notes.append(f"straight lines {how}{where}, since that did better in the trial")
+    gains = [(list(found.others), found.gain) for *_, found in drawing.regions]
     held_back = score(kind, tried.truth[scored], blended[:, scored], tried.lines[scored])
-    return Filling(_finished(readings, estimate), final.suspects, held_back, notes)
+    estimate = _bounded(readings, estimate)
+    return Filling(Estimate(*estimate), final.suspects, held_back, blend.shares, gains)
 
 
 def fit(
@@ -204,9 +254,6 @@ def believed(raw: Floats, fit: FittedValues) -> Floats:
     return np.where(replaced & (np.isfinite(raw) & ~replaced).any(axis=1)[:, None], np.nan, raw)
 
 
-def _finished(readings: Readings, estimate: Floats) -> Estimate:
-    """Within the quantity's bounds, and with angles from -180 to 180 if the readings' are."""
-    if readings.kind == "angle":
-        is_signed = np.nanmin(readings.grid.values) < 0
-        return Estimate(*(estimate - 360 * (is_signed & (estimate[0] > 180))))
-    return Estimate(*(np.maximum(estimate, 0) if readings.nonnegative else estimate))
+def _bounded(readings: Readings, estimate: Floats) -> Floats:
+    is_floored = readings.nonnegative and readings.kind != "angle"
+    return np.maximum(estimate, 0) if is_floored else estimate

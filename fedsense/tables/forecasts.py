@@ -72,7 +72,10 @@ def forecast_all(
     slots, end = _slots(horizon, grid.step), max(map(_end, wanted))
     if end < _FEWEST_SLOTS:
         raise InputError(f"a forecast needs {_FEWEST_SLOTS} slots of history, and there are {end}")
-    times, everyone = grid.starts(grid.window.start + end, slots), list(range(len(grid.values)))
+    times, everyone = (
+        grid.calendar.starts(grid.window.start + end, slots),
+        list(range(len(grid.values))),
+    )
     outlooks = {}
     for readings in wanted:
         estimate = forecast_from(readings, gathered, everyone, end, slots)

@@ -5,6 +5,8 @@ import io
 import re
 import zipfile
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import pandas as pd
@@ -13,9 +15,13 @@ from fedsense.errors import InputError
 from fedsense.tables.spaced import is_spaced, with_tabs
 from fedsense.tables.table import Cells, Table, from_frame, from_grid
 
-SUFFIXES = (".csv", ".tsv", ".txt", ".dat", ".gz", ".xlsx", ".parquet", ".nc", ".nc4")
+_TEXT = (".csv", ".tsv", ".txt", ".dat", ".gz")
+SUFFIXES = (*_TEXT, ".xlsx", ".parquet", ".nc", ".nc4")
 MOST_BYTES = 500_000_000
 MOST_CELLS = 50_000_000
+_WIDE = 1_000  # columns
+_QUICKLY_READ = 1_000_000  # bytes
+_RUNS, _RUN = 4, 10  # of lines in a sample: enough to show the header, the step and the last time
 
 
 def read_tables(path: Path) -> list[Table]:
@@ -24,14 +30,35 @@ def read_tables(path: Path) -> list[Table]:
     if suffix in (".xls", ".ods", ".zip", ".json", ".jsonl", ".pdf", ".xml"):
         advice = "Unpack it" if suffix == ".zip" else "Use CSV, xlsx, Parquet or NetCDF"
         raise InputError(f"{path}: {suffix} files can't be read. {advice}")
-    try:
+    with _naming(path):
         if suffix in (".nc", ".nc4"):
             from fedsense.tables.netcdf import read_netcdf  # slow to import
 
             return [read_netcdf(path, MOST_CELLS)]
         if suffix == ".parquet":
             return [_parquet(path)]
-        return _workbook(path) if suffix == ".xlsx" else [_csv(path)]
+        return _workbook(path) if suffix == ".xlsx" else [_csv(path, _text(path))]
+
+
+def skim(path: Path, *, rows: int, columns: int, cells: int) -> tuple[Table, int] | None:
+    """If a text file is larger than any of these: some runs of its rows, and how many it has."""
+    with _naming(path):
+        if path.suffix.lower() not in _TEXT or path.stat().st_size < _QUICKLY_READ:
+            return None
+        text = _text(path)
+        lines = text.rstrip().split("\n")
+        width = 1 + lines[len(lines) // 2].count(_separator(text))
+        if len(lines) <= rows and width <= columns and len(lines) * width <= cells:
+            return None
+        starts = {n * max(len(lines) - _RUN, 0) // (_RUNS - 1) for n in range(_RUNS)}
+        chosen = sorted({at for start in starts for at in range(len(lines))[start : start + _RUN]})
+        return _csv(path, "\n".join(lines[at] for at in chosen)), len(lines)
+
+
+@contextmanager
+def _naming(path: Path) -> Iterator[None]:
+    try:
+        yield
     except InputError:
         raise
     except UnicodeDecodeError as error:
@@ -40,12 +67,16 @@ def read_tables(path: Path) -> list[Table]:
         raise InputError(f"{path}: {getattr(error, 'strerror', None) or error}") from error
 
 
-def _csv(path: Path) -> Table:
+def _text(path: Path) -> str:
     _limit(path, path.stat().st_size, MOST_BYTES, "bytes")
     opener = gzip.open if path.suffix.lower() == ".gz" else open
     with opener(path, "rt", encoding="utf-8-sig") as file:
         text = file.read(MOST_BYTES + 1)
     _limit(path, len(text), MOST_BYTES, "bytes")
+    return text
+
+
+def _csv(path: Path, text: str) -> Table:
     if not text.strip():
         raise InputError(f"{path} is empty")
     if "\0" in text:
@@ -79,6 +110,7 @@ def _grid(path: Path, text: str) -> Cells:
             na_filter=False,
             skip_blank_lines=False,
             skipinitialspace=True,
+            low_memory=width < _WIDE,  # in chunks, each of which has a cost for every column
         )
     except pd.errors.ParserError as error:
         if opened := re.search(r"inside string starting at row (\d+)", str(error)):

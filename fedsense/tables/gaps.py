@@ -37,7 +37,8 @@ def is_flag(table: Table, column: int, options: ReadingOptions) -> bool:
     if any(column in table.named(name) for name, _ in _stated(options)):
         return True
     subject = flag_subject(names.meaning(table.header[column]))
-    return (subject == "" or subject in table.meanings) and len(table.distinct(column)) <= 30
+    is_named = subject is not None and (not subject or subject in table.meanings)
+    return is_named and len(table.distinct(column)) <= 30
 
 
 def flag_columns(table: Table, columns: list[int], options: ReadingOptions) -> dict[int, list[int]]:

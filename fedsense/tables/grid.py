@@ -1,6 +1,6 @@
 """Putting series onto the slots of one step."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from datetime import timedelta, timezone, tzinfo
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
@@ -13,14 +13,26 @@ from fedsense.errors import InputError
 from fedsense.readings.kinds import slot_values
 from fedsense.readings.signals import Kind
 from fedsense.tables.layout import Series
+from fedsense.tables.limits import check_slots
 from fedsense.tables.options import ReadingOptions
 from fedsense.tables.slotting import DAY, SECOND, Slots, choose_slots, slower_step
 from fedsense.tables.zones import local_offsets
 from fedsense.timeline.slots import Step
 from fedsense.timeline.window import Window
 
-MOST_SLOTS = 1_000_000
-MOST_CELLS = 20_000_000
+
+class Calendar(NamedTuple):
+    """When slots start. `shift` is from UTC to their clock, if they follow elapsed time."""
+
+    slots: Slots
+    shift: int | None
+    zone: tzinfo | None
+
+    def starts(self, first: int, count: int) -> pd.DatetimeIndex:
+        starts = self.slots.starts(first, count)
+        return (
+            _index(starts, None) if self.shift is None else _index(starts - self.shift, self.zone)
+        )
 
 
 class Grid(NamedTuple):
@@ -33,8 +45,7 @@ class Grid(NamedTuple):
     times: pd.DatetimeIndex
     step: Step
     window: Window
-    starts: Callable[[int, int], pd.DatetimeIndex]
-    """The starts of so many slots from a slot number, which may lie past the window."""
+    calendar: Calendar
 
 
 class Timeline:
@@ -93,18 +104,9 @@ class Timeline:
                 values[row] = slot_values(kind, readings, places, self._count)
                 counts[row] = np.bincount(places, minlength=self._count)
         notes += _combined(counts, kind)
-        step, times = self._slots.step, self._starts(self._first, self._count)
-        return Grid(
-            values, times, step, Window(self._first, self._count, step.seconds), self._starts
-        )
-
-    def _starts(self, first: int, count: int) -> pd.DatetimeIndex:
-        starts = self._slots.starts(first, count)
-        return (
-            _index(starts, None)
-            if self._shift is None
-            else _index(starts - self._shift, self._zone)
-        )
+        step, calendar = self._slots.step, Calendar(self._slots, self._shift, self._zone)
+        window = Window(self._first, self._count, step.seconds)
+        return Grid(values, calendar.starts(self._first, self._count), step, window, calendar)
 
     def _placed(self, series: list[Series]) -> tuple[Floats, Integers]:
         """One sensor's readings in time order, and their slots. A row written twice counts once."""
@@ -210,11 +212,7 @@ def _span(
             f"only {len(used):,} of {span}, have a row, and none from {before} to {after}. If the "
             "dates are right, recover periods that are far apart one by one"
         )
-    if count > MOST_SLOTS or count * sensors > MOST_CELLS:
-        raise InputError(
-            f"{sensors:,} sensors by {span}, is over the limit of "
-            f"{MOST_SLOTS:,} slots or {MOST_CELLS:,} cells. Give a longer --step or less time"
-        )
+    check_slots(sensors, count, slots.step, f", from {ends[0]} to {ends[1]},")
     if is_sparse:
         usual = Step(f"{int(np.median(gaps)) * slots.step.seconds}s")
         advice = f"Rows are usually {usual} apart: give a longer --step"

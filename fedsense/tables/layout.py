@@ -101,7 +101,8 @@ def _readings(part: Part, options: ReadingOptions, notes: list[str]) -> Floats:
     kind = (options.kind if part.wanted else None) or named_kind(titles)
     values, contents = numbers.strict(table, part.columns, options, kind)
     for content in (Content.WORD, Content.FLAGGED, Content.CODE):
-        if (cells := table.cells[:, part.columns][contents == content]).size:
+        at, places = np.nonzero(contents == content)
+        if (cells := table.cells[at, np.array(part.columns)[places]]).size:
             written = names.listed(list(pd.unique(cells)))
             notes.append(
                 f"{table.source}: {names.counted(len(cells), 'cell')} read as gaps: {written}"

@@ -48,7 +48,7 @@ def read_numbers(
     table: Table, columns: Sequence[int], options: ReadingOptions, kind: str | None = None
 ) -> Numbers:
     """The usual codes stay numbers here, since only all of a quantity's readings show them up."""
-    codes, texts = pd.factorize(table.cells[:, columns].ravel())
+    codes, texts = pd.factorize(table.cells.T[list(columns)].ravel())
     missing = tuple(text for text in each(options.missing) if "=" not in text)
     reader = CellReader(options.decimal, missing, (-math.inf, math.inf))
     settled = reader.settled_by(texts, typed=table.typed)
@@ -57,8 +57,8 @@ def read_numbers(
     words = WORDS.get(kind or "", {})
     cells = [(words[t.upper()], 0) if t.upper() in words else settled.read(t) for t in texts]
     values, contents = np.array(cells, float).reshape(-1, 2).T
-    shape = len(table.cells), len(columns)
-    return Numbers(values[codes].reshape(shape), contents.astype(np.int8)[codes].reshape(shape))
+    codes = codes.reshape(len(columns), len(table.cells))
+    return Numbers(values[codes].T, contents.astype(np.int8)[codes].T)
 
 
 def strict(

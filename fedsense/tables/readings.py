@@ -19,12 +19,12 @@ from fedsense.tables.formats import SUFFIXES
 from fedsense.tables.gaps import codes_in
 from fedsense.tables.grid import Grid, Timeline
 from fedsense.tables.layout import Series, read_series
+from fedsense.tables.limits import check_sensors
 from fedsense.tables.options import ALL, ReadingOptions, each
 from fedsense.tables.quantities import Absent
 from fedsense.tables.stations import has_positions, place_sensors, stations_in
 from fedsense.tables.table import Table
 
-MOST_SENSORS = 10_000
 _DATE_IN_NAME = re.compile(r"(?<![^ _.-])(19|20)\d\d([-_.]\d\d([-_.]\d\d)?|[01]\d[0-3]\d)(?!\d)")
 
 
@@ -86,8 +86,7 @@ def gather_all(
         if one.station.sensor not in found or one.station.latitude is not None:
             found[one.station.sensor] = one.station
     stations = place_sensors(list(found.values()), listed)
-    if len(stations) > MOST_SENSORS:
-        raise InputError(f"{len(stations):,} sensors is over the limit of {MOST_SENSORS:,}")
+    check_sensors(len(stations))
     timeline = Timeline(wanted, len(stations), options, notes)
     gathered = []
     for group in by_name.values():

@@ -68,7 +68,7 @@ def tabulate(readings: Readings, filling: Filling, index: pd.Index, columns: pd.
     still = constants(raw)[:, None] & (readings.kind == "level")
     filled = np.where(still, np.fmax.reduce(raw, axis=1, keepdims=True), value)
     parts = raw, np.where(np.isnan(raw), filled, raw), value, low, high, filling.suspects
-    frames = [pd.DataFrame(part.T, index, columns) for part in parts]
+    frames = [pd.DataFrame(part.T, index, columns, copy=False) for part in parts]
     notes = readings.notes + filling.notes
     return Recovered(*frames, held_back=filling.held_back, notes=notes)  # type: ignore[misc]
 

@@ -84,7 +84,10 @@ class Table:
 
     def sample(self, column: int) -> list[str]:
         """Up to 20 of a column's filled cells, from all over it."""
-        filled = self.cells[self.cells[:, column] != "", column]
+        cells = self.cells[:, column]
+        spread = cells[:: 1 + len(cells) // 200]
+        if len(filled := spread[spread != ""]) < 20:
+            filled = cells[cells != ""]
         return list(filled[:: max(1, len(filled) // 20)][:20])
 
     def above(self, meanings: Sequence[str], column: int) -> str:
@@ -106,7 +109,7 @@ def from_grid(source: str, grid: Cells, *, typed: bool = False) -> Table:
     """Find the table in a file's cells, among titles and empty rows."""
     cells = _as_text(grid, typed=typed)
     used = (cells != "").any(axis=1) & ~np.isin(cells[:, 0], ["```", "```csv"])
-    cells, lines = cells[used], np.flatnonzero(used) + 1
+    cells, lines = cells if used.all() else cells[used], np.flatnonzero(used) + 1
     if not len(cells):
         raise InputError(f"{source} is empty")
     top = _header_row(source, cells)
@@ -123,9 +126,10 @@ def from_grid(source: str, grid: Cells, *, typed: bool = False) -> Table:
             raise InputError(
                 f"{source}, line {lines[row]}: there are more cells than column names. {advice}"
             )
-    keep = ~(body == cells[top]).all(axis=1)  # files that were joined end to end repeat the header
+    repeats = body[:, 0] == cells[top, 0]  # files that were joined end to end repeat the header
+    repeats[repeats] = (body[repeats] == cells[top]).all(axis=1)
     header = [from_cell(name) for name in cells[top, :width]]
-    return Table(source, header, body[keep, :width], lines[keep], cells[:top].tolist(), typed)
+    return Table(source, header, body[:, :width], lines, cells[:top].tolist(), typed).rows(~repeats)
 
 
 def from_frame(source: str, frame: pd.DataFrame) -> Table:
@@ -168,9 +172,9 @@ def _header_score(row: Cells, width: int) -> tuple[int, int, int]:
 def _as_text(grid: Cells, *, typed: bool) -> Cells:
     if typed:  # True equals 1.0, and would be given the same text
         grid = np.frompyfunc(lambda cell: str(cell) if type(cell) is bool else cell, 1, 1)(grid)
-    codes, distinct = pd.factorize(grid.ravel())
+    codes, distinct = pd.factorize(grid.ravel("F"))  # pandas keeps each column together
     texts = np.array([*map(_text, distinct), ""], object)  # an absent cell has the code -1
-    cells: Cells = texts[codes].reshape(grid.shape)
+    cells: Cells = texts[codes].reshape(grid.shape, order="F")
     return cells
 
 

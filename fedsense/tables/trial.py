@@ -30,3 +30,12 @@ def score(kind: Kind, truth: Floats, estimate: Floats, lines: Floats) -> HeldBac
         coverage=float(np.mean((low - value <= errors) & (errors <= high - value))),
         interpolation_mae=float(np.abs(difference(kind, truth, lines)).mean()),
     )
+
+
+def pooled(one: HeldBack | None, other: HeldBack | None) -> HeldBack | None:
+    """The errors of two trials, as if they were one."""
+    if one is None or other is None:
+        return one or other
+    powers, counts = np.array([1, 2, 1, 1]), [one.readings, other.readings]
+    means = np.average(np.array([one[1:], other[1:]]) ** powers, axis=0, weights=counts)
+    return HeldBack(sum(counts), *(means ** (1 / powers)).tolist())

@@ -18,6 +18,7 @@ from paho.mqtt.client import Client, MQTTMessage
 from paho.mqtt.enums import CallbackAPIVersion
 from paho.mqtt.reasoncodes import ReasonCode
 
+from fedsense.allocator import keep_freed_blocks
 from fedsense.config.broker_settings import BrokerSettings
 from fedsense.protocol.link import Node
 from fedsense.timeline.clock import SYSTEM, Clock
@@ -37,7 +38,7 @@ class MqttNetwork(Network):
 
     def __init__(self, clock: Clock = SYSTEM) -> None:
         super().__init__(clock)
-        _keep_freed_memory()
+        keep_freed_blocks(2**21)
         self._connections: dict[Node, _Connection] = {}
         self._down: set[_Connection] = set()
         self._selector = selectors.DefaultSelector()
@@ -102,15 +103,6 @@ class MqttNetwork(Network):
                     self._poll(0.01)
                     self._polled_at = idle_since
                 time.sleep(0.001)
-
-
-def _keep_freed_memory() -> None:
-    """Have glibc reuse the memory of messages, rather than return it and fault it in each time.
-
-    Freeing one large block raises its thresholds to that size (mallopt(3), M_MMAP_THRESHOLD).
-    This saves a tenth of the CPU time of `benchmarks.rounds`, and keeps at most 4 MB.
-    """
-    bytes(2**21)
 
 
 class _Connection:

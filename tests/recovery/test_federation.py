@@ -209,11 +209,11 @@ def test_a_lone_sensor_is_believed_once_it_is_mended(nonnegative, fault):
 def test_several_processes_give_the_same_result_as_one(monkeypatch, caplog):
     _, readings, stations, window = network(sensors=110, slots=24)
     alone = run(readings, stations, window)
-    monkeypatch.setattr(federation, "_CELLS_FOR_ONE_CORE", 0)
+    monkeypatch.setattr(federation, "CELLS_FOR_ONE_CORE", 0)
     with caplog.at_level("INFO"):
         together = run(readings, stations, window)
     assert np.allclose([*together.owner, *together.operator], [*alone.owner, *alone.operator])
-    assert caplog.messages[-1] == "Solved 2 of 2 regions"
+    assert caplog.messages[-1] == "Solved 2 of 2 parts"
 
 
 def test_a_sick_sensor_stays_out_of_the_field_while_its_peers_are_silent():

@@ -12,7 +12,7 @@ import numpy as np
 from fedsense.arrays import Flags, Floats, Integers
 from fedsense.recovery.auto.model import PeerBaseline
 from fedsense.recovery.hourly import trailing_sums
-from fedsense.recovery.peers import gather, hold, median, quantiles
+from fedsense.recovery.peers import hold, median, peer_quantiles, quantiles
 from fedsense.recovery.stretches import Stretches
 
 # In standard deviations of a station about its peers.
@@ -38,8 +38,8 @@ class Comparison(NamedTuple):
 
 def compare(heights: Floats, peers: Integers, outvoted: Flags | bool = False) -> Comparison:
     """The `outvoted` values have no say in judging the others."""
-    votes = gather(np.where(outvoted, np.nan, heights), peers)
-    (low, middle, high), voters = quantiles(votes, [0.25, 0.5, 0.75])
+    votes = np.where(outvoted, np.nan, heights)
+    (low, middle, high), voters = peer_quantiles(votes, peers, [0.25, 0.5, 0.75])
     return Comparison(heights - middle, (high - low) ** 2 / 2, voters)
 
 

@@ -1,15 +1,18 @@
 """What travels between the aggregator and a device. Values are on the warped scale."""
 
+from functools import cached_property
+
 import numpy as np
 from msgspec import Struct
 
 from fedsense.arrays import Flags, Floats, Integers
 from fedsense.recovery.auto.inexperience import Inexperience
+from fedsense.recovery.auto.model import cycles
 from fedsense.recovery.auto.warp import Warp
 from fedsense.timeline.window import Window
 
 
-class Shared(Struct, frozen=True, array_like=True):
+class Shared(Struct, frozen=True, array_like=True, dict=True):
     """The part of a round's task that is the same for every sensor."""
 
     window: Window
@@ -25,6 +28,16 @@ class Shared(Struct, frozen=True, array_like=True):
     """(slots,)."""
     usual_residual_parameters: Floats
     """(3,): the region's median, for a sensor with few values to lean on."""
+
+    @cached_property
+    def design(self) -> Floats:
+        """(columns, slots): what a factor multiplies. It is worked out once for all sensors."""
+        return np.vstack([self.latents, cycles(self.window, self.periods)])
+
+    @cached_property
+    def errors(self) -> Floats:
+        """The `draws`, unpacked."""
+        return unpack_draws(self.draws, self.draw_sizes)
 
 
 class Row(Struct, frozen=True, array_like=True):

@@ -13,9 +13,10 @@ from fedsense.recovery.auto.dynamics import Dynamics
 from fedsense.recovery.auto.warp import Warp
 from fedsense.timeline.window import Window
 
-Round = Literal["survey", "screen", "seed", "learn", "smooth"]
+Round = Literal["survey", "screen", "seed", "sketch", "learn", "smooth"]
 """`survey` screens the values and finds the warp, and `screen` keeps the warp as it is. `seed`
-finds a first Q, `learn` improves everything, and `smooth` Q alone."""
+finds a first Q, `learn` improves everything, and `smooth` Q alone. `sketch` is a quicker `learn`,
+in which the sensors fit one draw of Q rather than average over its errors."""
 
 LARGEST = 1e4
 """No entry of P or Q is larger."""

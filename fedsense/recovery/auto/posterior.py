@@ -4,9 +4,12 @@ The posterior is Gaussian, with precision
 
     H = sum over sensors of P_i P_i^T (x) C_i^-1  +  the precision of the dynamics
 
-Keeping only the
-links between neighbouring slots gives a banded matrix close to H. Its Cholesky factor yields draws
-of Q's error, and steers conjugate gradients to the exact solution in a few steps.
+Keeping only the residuals' links between neighbouring slots gives a banded matrix close to H. Its
+Cholesky factor yields draws of Q's error, and steers conjugate gradients to the exact solution in a
+few steps.
+
+Only the dynamics link slots that are two apart, always by a multiple of one matrix. In the basis
+that makes that matrix nearly triangular, the band is a third narrower, and takes half the work.
 """
 
 import numpy as np
@@ -38,14 +41,16 @@ class Posterior:
         self.information, links = residuals.band()
         # An uncertain loading makes a large Q less plausible (the variational correction).
         self._caution = variances.T @ self.information, (variances.T @ links)[:, :-1]
-        rank = loadings.shape[1]
+        rank, prior = loadings.shape[1], dynamics.precision_blocks()
+        self._basis = _hessenberg_basis(prior[2, 2 * rank :])
         outer = loadings[:, :, None] * loadings[:, None] + variances[:, None] * np.eye(rank)
         blocks = np.zeros((2, len(outer), 3 * rank, rank))
         blocks[0, :, :rank] = blocks[1, :, rank : 2 * rank] = outer
-        blocks = np.concatenate([*blocks, dynamics.precision_blocks()])
+        squares = np.concatenate([*blocks, prior]).reshape(-1, rank, rank)
+        blocks = (self._basis.T @ squares @ self._basis).reshape(-1, 3 * rank, rank)
         later = np.append(1 / pace, [0, 0])
         weights = np.vstack([self.information, links, later[:-2], later[1:-1], later[2:]])
-        band = (weights.T @ _banded(blocks)).reshape(-1, 3 * rank)
+        band = (weights.T @ _banded(blocks)).reshape(len(pace) * rank, -1)
         band[:, 0] *= 1 + 1e-9
         self._root = lapack.dpbtrf(band.T, lower=True, overwrite_ab=True)[0]
 
@@ -68,8 +73,8 @@ class Posterior:
         gradient -= self._penalty(latents, history)
         solution, direction, previous = latents, np.zeros(gradient.shape), 1.0
         for _ in range(steps):
-            guess = lapack.dpbtrs(self._root, gradient.T.ravel(), lower=True)[0]
-            guess = guess.reshape(gradient.T.shape).T
+            guess = lapack.dpbtrs(self._root, (gradient.T @ self._basis).ravel(), lower=True)[0]
+            guess = self._basis @ guess.reshape(gradient.T.shape).T
             if not (size := float((guess * gradient).sum())) > _SOLVED:
                 break
             direction, previous = guess + size / previous * direction, size
@@ -84,11 +89,20 @@ class Posterior:
         shape = count, len(self._pace), self._loadings.shape[1]
         signs = 2.0 * np.random.default_rng(seed).integers(2, size=shape, dtype=np.int8) - 1
         draws: Floats = lapack.dtbtrs(self._root, signs.reshape(count, -1).T, "L", "T")[0]
-        return np.ascontiguousarray(draws.T.reshape(shape).swapaxes(1, 2))
+        return self._basis @ draws.T.reshape(shape).swapaxes(1, 2)
+
+
+def _hessenberg_basis(square: Floats) -> Floats:
+    """An orthogonal U such that `U.T @ square @ U` has only zeros below its first subdiagonal."""
+    if len(square) < 3:
+        return np.eye(len(square))
+    basis: Floats = lapack.dorghr(*lapack.dgehrd(square)[:2])[0]
+    return basis
 
 
 def _banded(blocks: Floats) -> Floats:
     """`blocks` (terms, 3 * rank, rank) as LAPACK's band: each column starts at its diagonal."""
-    terms, height, rank = blocks.shape
+    terms, _, rank = blocks.shape
+    height = min(2 * rank + 2, 3 * rank)
     padded, column = np.pad(blocks, ((0, 0), (0, rank), (0, 0))), np.arange(rank)[:, None]
     return padded[:, column + np.arange(height), column].reshape(terms, -1)

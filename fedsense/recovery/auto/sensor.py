@@ -3,8 +3,8 @@
 import numpy as np
 
 from fedsense.arrays import Flags, Floats
-from fedsense.recovery.auto.messages import Fit, Row, Shared, unpack_draws
-from fedsense.recovery.auto.model import LARGEST, cycles
+from fedsense.recovery.auto.messages import Fit, Row, Shared
+from fedsense.recovery.auto.model import LARGEST
 from fedsense.recovery.auto.residuals import (
     LARGEST_VARIANCE,
     SEED_PARAMETERS,
@@ -18,8 +18,7 @@ from fedsense.recovery.solver import Observed
 def sensor_step(shared: Shared, row: Row, own: Observed) -> Fit:
     """Fit the residual process, then the factor by generalised least squares about its prior."""
     rank, volatility = len(shared.latents), shared.volatility.astype(float)
-    draws = unpack_draws(shared.draws, shared.draw_sizes)
-    design = np.vstack([shared.latents, cycles(shared.window, shared.periods)])
+    design, draws = shared.design, shared.errors
     used, field = row.used & np.isfinite(own.values), row.factor @ design
     warped = shared.warp.apply(np.where(used, own.values, 0.0))
     noise = shared.warp.noise_variance(field, own.noise_scales * used)
@@ -29,7 +28,8 @@ def sensor_step(shared: Shared, row: Row, own: Observed) -> Fit:
     process = Residuals(parameters, used, volatility, noise)
     weighed = process.weigh(design)
     precision = weighed @ design.T + np.diag(1 / row.prior_variances)
-    precision[:rank, :rank] += (process.weigh(draws) @ draws.swapaxes(1, 2)).mean(axis=0)
+    if len(draws):
+        precision[:rank, :rank] += (process.weigh(draws) @ draws.swapaxes(1, 2)).mean(axis=0)
     covariance = np.linalg.inv(precision)
     factor = covariance @ (weighed @ warped + row.prior_means / row.prior_variances)
     return _bounded(factor, np.diag(covariance), parameters)

@@ -10,9 +10,16 @@ from fedsense.errors import ProtocolError
 from fedsense.recovery.auto.dynamics import blur
 from fedsense.recovery.auto.learning import adopt, learn, set_prior
 from fedsense.recovery.auto.messages import Fit, Row, Shared, pack_draws
-from fedsense.recovery.auto.model import LARGEST, AutoModel, SlotParameters, cycles, pack_variances
+from fedsense.recovery.auto.model import (
+    LARGEST,
+    AutoModel,
+    SensorParameters,
+    SlotParameters,
+    cycles,
+    pack_variances,
+)
 from fedsense.recovery.auto.posterior import Posterior
-from fedsense.recovery.auto.residuals import LARGEST_VARIANCE, Residuals, within_bounds
+from fedsense.recovery.auto.residuals import LARGEST_VARIANCE, Residuals, variogram, within_bounds
 from fedsense.recovery.auto.screening import screen
 from fedsense.recovery.auto.sensor import first_fit
 from fedsense.recovery.auto.warp import quantile
@@ -22,18 +29,25 @@ _DRAWN_SLOTS = 600  # a shorter window needs more than one draw to average over
 _MOST_DRAWS = 16  # bounds the cost of tracking
 _FINAL_DRAWS = 12  # more, for the intervals: their widths are then right to about a fifth
 _LARGEST_SURPRISE = 12.0  # 3.5 standard deviations, so that one wild value can't set the volatility
+# Rounds stop once the residuals change by less than a tenth, if most sensors have so many exact
+# values. On held-back readings of four pollutants, further rounds then gained under 1%.
+_SETTLED, _PLENTY = 0.1, 2000
 
 
 def tasks(model: AutoModel, observed: Observed) -> tuple[Shared | None, dict[str, Row]]:
-    if model.plan[0] != "learn" or (prior := model.prior) is None:
+    if model.plan[0] not in ("sketch", "learn") or (prior := model.prior) is None:
         return None, {}
     sensors, used = model.sensors, screen(model, observed)[1].used
+    latents, (draws, sizes) = model.slots.latents, pack_draws(prior.draws)
+    if model.plan[0] == "sketch":
+        latents, draws = latents + prior.draws[0], draws[:0]
     shared = Shared(
         model.window,
         model.periods,
         model.warp,
-        model.slots.latents.astype(np.float16),
-        *pack_draws(prior.draws),
+        latents.astype(np.float16),
+        draws,
+        sizes,
         model.slots.volatility.astype(np.float16),
         quantile(sensors.residual_parameters, 0.5),
     )
@@ -73,13 +87,23 @@ def server_step(model: AutoModel, observed: Observed, fits: Mapping[str, Fit]) -
         rows = {r: first_fit(loadings[r], basis, warped[r], used[r], noise[r]) for r in heard}
     else:
         rows = {r: fits[name] for r in heard if (name := model.stations[r].sensor) in fits}
+    before = model.sensors
     model, variances = adopt(replace(model, plan=plan, prior=None), rows, used, noise)
+    is_plenty = 2 * ((used & (noise == 0)).sum(axis=1) > _PLENTY).sum() > len(used)
+    if stage == "learn" and is_plenty and _has_settled(before, model.sensors):
+        model = replace(model, plan=())
     model, draws = _solve_latents(model, variances, warped, used, noise)
     if stage != "smooth":
         if used.any():
             model, draws, variances = learn(model, draws, variances, used)
         model = set_prior(model, draws, variances, seeded=stage == "seed")
     return _compact(model)
+
+
+def _has_settled(before: SensorParameters, after: SensorParameters) -> bool:
+    """Whether a round has hardly changed how much the field leaves unexplained."""
+    old, new = (variogram(sensors.residual_parameters, 3) for sensors in (before, after))
+    return bool(np.abs(np.log(new / old)).mean() < _SETTLED)
 
 
 def _solve_latents(

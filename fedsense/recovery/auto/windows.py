@@ -28,7 +28,8 @@ from fedsense.timeline.window import Window
 
 _COLD: tuple[Round, ...] = ("survey", "seed", *("learn",) * 7)
 _WARM = _COLD[:4]
-_LONG = 2000  # slots; a longer window settles two rounds sooner
+_COLD_AND_LONG: tuple[Round, ...] = ("survey", "seed", "sketch", "sketch", *("learn",) * 4)
+_LONG = 2000  # slots; a longer window settles sooner, and its first rounds can be rough
 _LARGEST_RANK = 40
 _LARGEST_BAND = 60_000_000  # numbers in the server's banded matrix
 _UNANCHORED = 30.0  # the pace of a first slot that nothing is known to precede
@@ -60,7 +61,7 @@ def start(
     count, slots = len(stations), window.slots
     rank = max(1, min(count // 2, _LARGEST_RANK, isqrt(_LARGEST_BAND // (3 * slots))))
     periods = choose_periods(window)
-    plan = _COLD[:-2] if slots > _LONG else _COLD
+    plan = _COLD_AND_LONG if slots > _LONG else _COLD
     warp, earlier, covariance = Warp(), None, smooth_kernel(stations)
     terms, parameters = (
         np.zeros((count, 1 + 2 * len(periods))),
