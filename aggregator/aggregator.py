@@ -5,8 +5,9 @@ import sqlite3
 from collections.abc import Callable
 from typing import Protocol
 
-from aggregator import status
+from aggregator import peers, status
 from aggregator.fleet import Fleet
+from aggregator.peers import News, Peers
 from aggregator.roster import Roster
 from aggregator.rounds import Rounds
 from aggregator.status import GroupStatus, OutboxStatus, ShardStatus
@@ -31,6 +32,8 @@ log = logging.getLogger(__name__)
 
 _LARGEST_SHARD_MESSAGE = 64 * 2**20
 _LARGEST_NOTE = 64 * 2**20
+_DETAILS = "status"  # the name of that document
+_SOONEST_NEWS = 0.25  # seconds after the last
 _OUTDATED = "its agent is too old for this aggregator. It keeps its data: upgrade fedsense on it"
 
 
@@ -76,7 +79,11 @@ class Aggregator:
         self.on_greeting: Callable[[str], None] = lambda device: None
         self.region_status: Callable[[], list[GroupStatus]] = list
         self._jobs: dict[str, Job] = {}
-        self._status_at = 0.0
+        self._peers = Peers(self.link, shard)
+        self._status_at = self._news_at = 0.0
+        self._details = b""
+        self._summaries: dict[int, bytes] = {}
+        """Of the other shards, to be written with this one's."""
         with transaction(db):
             db.execute("DELETE FROM status WHERE shard >= ?", (shards,))
 
@@ -97,6 +104,10 @@ class Aggregator:
     def tell_shards(self, kind: str, body: bytes) -> None:
         if self.shards > 1:
             self.link.publish(topics.SHARDS, Bulletin(kind, self.shard, body))
+
+    def share(self, kind: str, name: str, body: bytes) -> None:
+        """See that the other shards' jobs are given the latest `body` of this name, as a note."""
+        self._peers.share(f"{kind}/{name}", body)
 
     def on_connect(self) -> None:
         self.fleet.reconnected()
@@ -119,7 +130,10 @@ class Aggregator:
                 self.enrol(roster)
             self.save_status(running=True)
             self._status_at = now + status.INTERVAL
+            self._news_at = now + _SOONEST_NEWS
         pauses = [self.fleet.tick(), *(job.tick() for job in self._jobs.values())]
+        if self._peers.has_news:
+            self._status_at = min(self._status_at, self._news_at)
         return min(*pauses, self.rounds.tick(), self._status_at - now)
 
     def save_status(self, *, running: bool) -> None:
@@ -133,11 +147,18 @@ class Aggregator:
             dict(self.dropped),
             self.outbox_status(),
         )
+        summary, details = status.encode(mine)
         with transaction(self.db):
             self.fleet.save()
-            status.write(self.db, mine)
+            status.write(
+                self.db, self.shard, summary, None if details == self._details else details
+            )
+            while self._summaries:
+                status.write(self.db, *self._summaries.popitem(), None)
+        self._details = details
         if self.shards > 1:
-            self.tell_shards("status", codec.encode(mine))
+            self._peers.share(_DETAILS, details)
+            self._peers.send(summary)
 
     def _limit(self, topic: str) -> int:
         """The largest message on `topic`. Raises `ProtocolError` if its sender may send none."""
@@ -174,11 +195,19 @@ class Aggregator:
     def _from_shard(self, bulletin: Bulletin) -> None:
         if bulletin.shard == self.shard:
             return
-        if bulletin.kind == "status":
-            with transaction(self.db):
-                status.write(self.db, codec.decode(bulletin.body, ShardStatus))
-        else:
+        if bulletin.kind != peers.KIND:
             self._job(bulletin.kind).on_note(None, bulletin.body)
+            return
+        shard, news = bulletin.shard, codec.decode(bulletin.body, News)
+        for name, document in self._peers.receive(shard, news):
+            if name == _DETAILS:
+                with transaction(self.db):
+                    status.write(self.db, shard, news.summary, document)
+            else:
+                self._job(name.partition("/")[0]).on_note(None, document)
+        # Without its details, a summary would make an old status look new.
+        if self._peers.holds(shard, news, _DETAILS):
+            self._summaries[shard] = news.summary
 
     def _job(self, kind: str) -> Job:
         if kind not in self._jobs:
@@ -190,7 +219,7 @@ class Aggregator:
         for name in names:
             device = self.fleet.devices[name]
             if device.outdated and device.presence != "revoked":
-                device.complaints = (_OUTDATED,)
+                self.fleet.complain(name, [_OUTDATED])
                 continue
             offers = device.hello.offers if device.hello and device.presence != "revoked" else {}
             complaints: list[str] = []
@@ -200,4 +229,4 @@ class Aggregator:
                 except ProtocolError as error:
                     self.dropped[error.reason] += 1
                     complaints.append(f"its {kind} offer is unreadable ({error})")
-            device.complaints = tuple(complaint[:1000] for complaint in complaints[:20])
+            self.fleet.complain(name, (complaint[:1000] for complaint in complaints[:20]))

@@ -20,6 +20,10 @@ from fedsense.timeline.clock import SYSTEM, Clock
 
 log = logging.getLogger(__name__)
 
+# A slot touches a few pages of every sensor. SQLite's own limits, 2 MB of cache and 4 MB of log,
+# would have thousands of sensors' pages read and copied again for each commit.
+_ROOM = "PRAGMA cache_size = -65536; PRAGMA wal_autocheckpoint = 16000"
+
 
 class Assembly(NamedTuple):
     node: Aggregator
@@ -35,6 +39,7 @@ def open_aggregator(settings: AggregatorSettings, clock: Clock = SYSTEM) -> Iter
     with ExitStack() as stack:
         stack.enter_context(exclusive(settings.state))
         db = stack.enter_context(closing(schema.connect(settings.state)))
+        db.executescript(_ROOM)
         shard = settings.shard
         node = Aggregator(db, clock, authority, settings.timeout, shard.index, shard.count)
         node.outbox_status = stack.enter_context(

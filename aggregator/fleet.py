@@ -60,8 +60,10 @@ class Fleet:
             self.devices[name] = Device(last_seen=last_seen)
             with suppress(ProtocolError):  # if it is damaged, the device's next one replaces it
                 self.devices[name].hello = codec.decode(hello, Hello)
-        self._leading = leading
-        self._expected: set[str] = set()
+        self._mine = self.devices if leading else {}
+        self._statuses: dict[str, DeviceStatus] = {}
+        self._changed = set(self._mine)
+        """The devices whose entry in `_statuses` may be out of date."""
         if leading:
             link.subscribe(topics.up_from_anyone(topics.HELLO))
         self.roster: Roster = {}
@@ -82,13 +84,15 @@ class Fleet:
             device = self.devices.setdefault(name, Device())
             if enrolment.revoked or device.presence == "revoked":
                 device.presence = "revoked" if enrolment.revoked else "silent"
+        self._changed.update(roster)
 
     def expect(self, names: Iterable[str]) -> None:
         """Listen for these devices and probe them, though they may never have been heard."""
         for name in names:
-            self.devices.setdefault(name, Device())
-            if not self._leading and name not in self._expected:
-                self._expected.add(name)
+            device = self.devices.setdefault(name, Device())
+            self._changed.add(name)
+            if name not in self._mine:
+                self._mine[name] = device
                 self._link.subscribe(topics.up(name, topics.HELLO))
                 self._probe_at = 0.0
 
@@ -122,16 +126,23 @@ class Fleet:
         device = self.devices[name]
         device.presence, device.last_seen = "online", self._clock.time()
         self._unsaved_contacts.add(name)
+        self._changed.add(name)
+
+    def complain(self, name: str, complaints: Iterable[str]) -> None:
+        self.devices[name].complaints = tuple(complaints)
+        self._changed.add(name)
 
     def missed(self, name: str) -> None:
         if self.devices[name].presence == "online":
             self.devices[name].presence = "late"
+            self._changed.add(name)
         else:
             self.lost(name)
 
     def lost(self, name: str) -> None:
         if name in self.devices and self.devices[name].presence in _PRESENT:
             self.devices[name].presence = "silent"
+            self._changed.add(name)
 
     def probe(self, name: str) -> None:
         """Ask `name` to say `Hello`."""
@@ -141,13 +152,13 @@ class Fleet:
         now = self._clock.monotonic()
         if self._link.connected and now >= self._probe_at:
             self._probe_at = now + self._timeout / (1 if self.settled else 8)
-            for name, device in self._mine().items():
+            for name, device in self._mine.items():
                 if device.presence == "silent":
                     self.probe(name)
         if not self._link.connected:
             self.settled = False
         elif not self.settled:
-            mine = self._mine().values()
+            mine = self._mine.values()
             everyone = mine and all(device.presence != "silent" for device in mine)
             self.settled = (
                 bool(everyone and self.roster) or now >= self._arrival_at + self._timeout / 4
@@ -173,14 +184,14 @@ class Fleet:
         return (_TWINS, *device.complaints) if twins else device.complaints
 
     def status(self) -> dict[str, DeviceStatus]:
-        return {
-            name: DeviceStatus(
-                d.presence,
-                d.last_seen,
-                self.complaints(name) + (d.hello.problems if d.hello else ()),
-            )
-            for name, d in self._mine().items()
-        }
+        changed, self._changed = [name for name in self._changed if name in self._mine], set()
+        for name in sorted(changed):
+            device, complaints = self.devices[name], self.complaints(name)
+            problems = complaints + (device.hello.problems if device.hello else ())
+            self._statuses[name] = DeviceStatus(device.presence, device.last_seen, problems)
+            if _TWINS in complaints:  # which lapses with time
+                self._changed.add(name)
+        return self._statuses
 
     def _look_for_twins(self, name: str, device: Device, process: int) -> None:
         if process in device.processes[1:]:
@@ -191,6 +202,3 @@ class Fleet:
                 log.warning("%r: %s.", name, _TWINS)
         others = (other for other in device.processes if other != process)
         device.processes = (process, *others)[:_REMEMBERED_PROCESSES]
-
-    def _mine(self) -> dict[str, Device]:
-        return self.devices if self._leading else {n: self.devices[n] for n in self._expected}

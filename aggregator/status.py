@@ -5,6 +5,7 @@ from typing import Literal
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import asdict, replace
 
 Presence = Literal["online", "late", "silent", "revoked"]
 
@@ -71,14 +72,42 @@ class ShardStatus(Struct, frozen=True, tag=True):
         return self.running and now - self.time < STALE
 
 
-def write(db: sqlite3.Connection, status: ShardStatus) -> None:
-    db.execute("REPLACE INTO status VALUES (?, ?)", (status.shard, msgspec.json.encode(status)))
+class _Details(Struct):
+    """The part of a status that is large, and seldom changes."""
+
+    devices: dict[str, DeviceStatus]
+    groups: list[GroupStatus]
+
+
+def encode(status: ShardStatus) -> tuple[bytes, bytes]:
+    """Its summary and its details."""
+    summary, details = (
+        replace(status, devices={}, groups=[]),
+        _Details(status.devices, status.groups),
+    )
+    return msgspec.json.encode(summary), msgspec.json.encode(details)
+
+
+def write(db: sqlite3.Connection, shard: int, summary: bytes | None, details: bytes | None) -> None:
+    """A part that is None stays as it was."""
+    for table, body in (("status", summary), ("status_details", details)):
+        if body is not None:
+            db.execute(f"REPLACE INTO {table} VALUES (?, ?)", (shard, body))
 
 
 def read(db: sqlite3.Connection) -> list[ShardStatus]:
     """The latest word from each shard."""
-    rows = db.execute("SELECT body FROM status ORDER BY shard")
-    return [msgspec.json.decode(body, type=ShardStatus) for (body,) in rows]
+    query = "SELECT s.body, d.body FROM status s LEFT JOIN status_details d USING (shard)"
+    if db.execute("PRAGMA user_version").fetchone() < (3,):
+        query = "SELECT body, NULL FROM status"  # which then had the details in it
+    return [_joined(*row) for row in db.execute(f"{query} ORDER BY shard")]
+
+
+def _joined(summary: bytes, details: bytes | None) -> ShardStatus:
+    status = msgspec.json.decode(summary, type=ShardStatus)
+    if details is None:
+        return status
+    return replace(status, **asdict(msgspec.json.decode(details, type=_Details)))
 
 
 def devices(shards: list[ShardStatus]) -> dict[str, DeviceStatus]:

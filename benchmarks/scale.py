@@ -122,41 +122,53 @@ def measure(sensors, per_device, history, folder, stack):
     network = stack.enter_context(MqttNetwork(clock))
     network.connect(node, config.broker)
 
-    def store(slot):
-        """Run until the series is up to date, and InfluxDB has every reading of this slot."""
+    def run_until(condition):
         deadline = time.monotonic() + PATIENCE
-        while time.monotonic() < deadline:
-            network.run(lambda: False, 0.2)
-            regions = recovery.regions.values()
-            if (
-                regions
-                and all(r.idle and r.schedule.tracked > slot for r in regions)
-                and not node.outbox_status().depth
-                and reported(slot) == expected[slot]
-            ):
-                return
-        raise TimeoutError(recovery.status()[:3])
+        while not condition():
+            network.run(lambda: False, 0.1)
+            if time.monotonic() > deadline:
+                raise TimeoutError(recovery.status()[:3])
 
-    def reported(slot):
-        found = influx.query(f"SELECT count(observed) FROM provisional WHERE time = {slot}h")
-        return found[0]["values"][0][1] if found else 0
+    def is_stored(slot):
+        """Whether InfluxDB has a value for every sensor in this slot, and every reading."""
+        regions = recovery.regions.values()
+        if not regions or any(r.schedule.tracked <= slot or r.schedule.stale for r in regions):
+            return False
+        counts = f"SELECT count(value), count(observed) FROM provisional WHERE time = {slot}h"
+        return [found["values"][0][1:] for found in influx.query(counts)] == [
+            [sensors, expected[slot]]
+        ]
 
-    store(NOW - 1)
-    start, start_cpu, delays, costs = time.monotonic() - began, cpu() - before, [], []
-    for slot in range(NOW, NOW + SLOTS):
+    def is_finished():
+        """With the owners' fields, the forecasts, the health checks and any refit too."""
+        regions = recovery.regions.values()
+        is_idle = all(region.idle and not region.has_chores for region in regions)
+        return is_idle and not node.outbox_status().depth
+
+    def cold_start():
+        run_until(lambda: is_finished() and is_stored(NOW - 1))
+        return time.monotonic() - began, cpu() - before
+
+    def live(slot):
+        closes = (slot + 1) * HOUR + config.signals[0].grace
         clock.jump_to((slot + 1) * HOUR - LEAD)
         network.wake(node)
-        network.run(lambda: False, LEAD)
+        network.run(lambda: False, LEAD + 1)
         before = cpu()
-        store(slot)
-        delays.append(clock.time() - (slot + 1) * HOUR - config.signals[0].grace)
-        costs.append(cpu() - before)
+        run_until(lambda: is_stored(slot))
+        stored = clock.time() - closes
+        run_until(is_finished)
+        return stored, clock.time() - closes, *(cpu() - before)
+
+    start, start_cpu = cold_start()
+    delays, ends, *costs = np.transpose([live(slot) for slot in range(NOW, NOW + SLOTS)])
     show(
         f"{sensors:,}",
         f"{len(fleet):,}",
         history,
         f"{np.median(delays):.1f} s ({max(delays):.1f})",
-        " + ".join(f"{seconds:.2f}" for seconds in np.median(costs, axis=0)),
+        f"{np.median(ends):.1f} s",
+        " + ".join(f"{seconds:.2f}" for seconds in np.mean(costs, axis=1)),
         f"{start:.0f} s",
         " + ".join(f"{seconds:.0f}" for seconds in start_cpu),
         f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:.0f} MB",
@@ -175,7 +187,7 @@ def main():
             measure(min(args.sensors, 100_000), args.per_device, args.history, Path(folder), stack)
         return
     print("CPU seconds are the aggregator's + the broker's + InfluxDB's + all the agents'.")
-    slot = "Grace to InfluxDB, median (worst)", "CPU per slot"
+    slot = "Grace to InfluxDB, median (worst)", "All done", "CPU per slot"
     begin("Sensors", "Devices", "History", *slot, "Cold start", "Its CPU", "Aggregator's peak RSS")
     for run in RUNS:  # each in a new process, for its own peak
         flags = "--sensors {} --per-device {} --history {}".format(*run).split()

@@ -87,7 +87,8 @@ def execute(folder, sql, *parameters):
 def write_status(folder, presences, shard=0):
     devices = {name: status.DeviceStatus(p, time.time(), ()) for name, p in presences.items()}
     with closing(schema.connect(folder)) as db:
-        status.write(db, status.ShardStatus(shard, time.time(), True, True, devices, [], {}, None))
+        said = status.ShardStatus(shard, time.time(), True, True, devices, [], {}, None)
+        status.write(db, shard, *status.encode(said))
 
 
 def town(folder, slots=200):

@@ -71,7 +71,8 @@ class Heartbeat:
         groups = [GroupStatus(kind="recovery", name=name, lag=0) for name in self._regions]
         usual = {"time": now, "running": True, "connected": True, "groups": groups, "outbox": None}
         with closing(schema.connect(self._folder)) as db:
-            status.write(db, ShardStatus(0, devices=devices, dropped={}, **usual | self.changes))
+            shard = ShardStatus(0, devices=devices, dropped={}, **usual | self.changes)
+            status.write(db, 0, *status.encode(shard))
 
     @contextmanager
     def beating(self):

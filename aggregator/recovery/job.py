@@ -2,8 +2,9 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
+from itertools import takewhile
 
 from msgspec import Struct
 
@@ -39,7 +40,8 @@ from fedsense.timeline.slots import EARLIEST, LATEST
 
 _MOST_LEARNING = 4  # regions at once; each holds a long window for all of its sensors
 _ADJUSTMENTS_POLL = 1.0  # seconds
-_LONGEST_TURN = 0.5  # seconds of computing, after which waiting messages are read
+_LONGEST_TURN = 0.25  # seconds of computing, after which waiting messages are read
+_QUIET = 0.25  # seconds with no timely update, after which the rush at a slot's close is over
 
 
 class SignalPlan(Struct, frozen=True, tag=True):
@@ -65,8 +67,9 @@ class RecoveryJob:
         self.registry = Registry(host.db, self._signals)
         self._metered: set[str] = set()
         self._inbox: list[tuple[str, Updates]] = []
-        self._changed, self._plan_at, self._tell_at = True, 0.0, 0.0
-        self._adjustments_at = 0.0
+        self._changed = self._unshared = True
+        self._plan_at = self._adjustments_at = self._turn_ends = 0.0
+        self._quiet_at = -math.inf
         host.on_greeting, host.region_status = self._greeted, self.status
         with transaction(host.db):
             for signal in signals:
@@ -118,28 +121,41 @@ class RecoveryJob:
             return math.inf
         self._follow_adjustments()
         pause = self._lead() if self._host.shard == 0 else math.inf
-        clock, regions = self._host.clock, self.regions.values()
-        turn_ends = clock.monotonic() + _LONGEST_TURN
-        for region in regions:  # fresh values come first
-            pause = min(pause, region.track())
-            if clock.monotonic() > turn_ends:
-                return 0.0
+        now = self._host.clock.monotonic()
+        self._turn_ends = now + _LONGEST_TURN
+        waits = {r: r.tracking_wait(self._quiet_at - now) for r in self.regions.values()}
+        if due := [region for region, wait in waits.items() if wait <= 0]:
+            with transaction(self._host.db):
+                for region in self._this_turn(due):
+                    region.track()
+        # Fresh values come first, and the rest has what is left of the turn.
+        for region in self._this_turn(self.regions.values()):
+            region.send_tracked_fields()
+        pause = min(pause, self._learn(), self._do_chores(), *waits.values())
+        return pause if self._host.clock.monotonic() <= self._turn_ends else 0.0
+
+    def _this_turn(self, regions: Iterable[Region]) -> Iterator[Region]:
+        """Each region that there is still time for."""
+        return takewhile(lambda _: self._host.clock.monotonic() <= self._turn_ends, regions)
+
+    def _learn(self) -> float:
+        pause, regions = math.inf, self.regions.values()
         learning = sum(region.background is not None for region in regions)
-        for region in regions:
+        for region in self._this_turn(regions):
             learning -= region.background is not None
             pause = min(pause, region.learn(may_begin=learning < _MOST_LEARNING))
             learning += region.background is not None
-            if clock.monotonic() > turn_ends:
-                return 0.0
-        for region in regions:
-            region.forecast()
-            while region.checkup_is_due and clock.monotonic() <= turn_ends:
-                if assessed := region.check_up():
-                    with transaction(self._host.db):
-                        health.save(self._host.db, assessed)
-                    self._host.tell_shards(KIND, codec.encode(assessed))
-            if clock.monotonic() > turn_ends:
-                return 0.0
+        return pause
+
+    def _do_chores(self) -> float:
+        """Forecasts and health checks."""
+        pause = math.inf
+        for region in self._this_turn(r for r in self.regions.values() if r.has_chores and r.idle):
+            if assessed := region.do_chores():
+                with transaction(self._host.db):
+                    health.save(self._host.db, assessed)
+                self._host.tell_shards(KIND, codec.encode(assessed))
+            pause = 0.0
         return pause
 
     def _from_shard(self, news: SignalPlan | RegionHealth) -> None:
@@ -197,6 +213,8 @@ class RecoveryJob:
                 reach = first - FIT_WINDOW
                 sensor.since = first = min(first, max(reach, batch.oldest or reach))
             region.arrived(sensor, slots, first)
+            if region.arrivals.newest[sensor] >= region.schedule.tracked:
+                self._quiet_at = self._host.clock.monotonic() + _QUIET
         region.arrivals.expect(sensor, batch.backlog)
         self.registry.save_progress(sensor)
 
@@ -221,7 +239,7 @@ class RecoveryJob:
         self._adjustments_at = now + _ADJUSTMENTS_POLL
         with transaction(host.db):
             for changed in adjustments.take_changes(host.db):
-                self._tell_at = 0.0
+                self._unshared = True
                 sensor = self.registry.sensors.get(changed.signal, {}).get(changed.sensor)
                 if sensor is not None and sensor.own:
                     stop = LATEST if changed.stop is None else changed.stop
@@ -231,15 +249,15 @@ class RecoveryJob:
         """Place the sensors, and tell the other shards. Returns the seconds until more is due."""
         host, now = self._host, self._host.clock.monotonic()
         if self._changed and now >= self._plan_at:
-            self._changed, self._plan_at, self._tell_at = False, now + host.timeout / 8, 0.0
+            self._changed, self._plan_at, self._unshared = False, now + host.timeout / 8, True
             for name, signal in self._signals.items():
                 self._install(signal, self.registry.plan(name, host.fleet.roster))
-        if host.shards > 1 and now >= self._tell_at:
-            self._tell_at = now + host.timeout / 2
+        if host.shards > 1 and self._unshared:
+            self._unshared = False
             for name, sensors in self.registry.sensors.items():
                 entries = [sensor.entry for sensor in sensors.values()]
                 plan = SignalPlan(name, entries, adjustments.history(host.db, "signal = ?", name))
-                host.tell_shards(KIND, codec.encode(plan))
+                host.share(KIND, name, codec.encode(plan))
         return self._plan_at - now if self._changed else math.inf
 
     def _install(self, signal: SignalSettings, entries: Sequence[Entry]) -> None:

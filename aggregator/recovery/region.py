@@ -26,6 +26,7 @@ from fedsense.timeline.slots import moment
 log = logging.getLogger(__name__)
 
 _LONGEST_PATIENCE = 1.0  # seconds that a closed slot waits for the updates of connected devices
+_LONGEST_RUSH = 15.0  # the same, while those of a large network are still pouring in
 
 
 class State(Enum):
@@ -51,6 +52,7 @@ class Region:
         self.background: _Background | None = None
         """The fit or pending work that is under way."""
         patience = min(_LONGEST_PATIENCE, store.signal.step.seconds / 4)
+        self._longest_wait = min(_LONGEST_RUSH, store.signal.step.seconds / 4)
         self.arrivals = Arrivals(devices, store.sensors, patience)
         self._solver, self._results = store.solver, Results(store, devices)
         self._checkups, self._forecaster = Checkups(store), Forecaster(store)
@@ -66,14 +68,14 @@ class Region:
         origin = min((first for first, _ in extents.values()), default=None)
         tracked = store.tracked() or min(origin or closed, closed)
         self.schedule = schedule = Schedule(store.signal.lag, tracked, store.longest_window)
-        schedule.origin, schedule.learnt, schedule.stale = origin, learnt, True
+        schedule.origin, schedule.stale = origin, True
         for span in store.pending():
             schedule.add_pending(*span)
-        if self._fit is not None:
-            schedule.fitted = range(self._fit.window.start, self._fit.window.stop)
         if origin is not None:
             recent = store.read(range(closed - FIT_WINDOW, closed))
             schedule.unlearnt = Counter(recent.counts) - Counter(learnt)
+        if self._fit is not None:
+            schedule.fitted_to(range(self._fit.window.start, self._fit.window.stop), learnt)
 
     @property
     def patience(self) -> float:
@@ -84,7 +86,7 @@ class Region:
         """Whether the series reflects every observation of every slot that has closed."""
         schedule = self.schedule
         current = schedule.tracked >= self._closed() and not schedule.stale
-        return current and not (self.background or schedule.due)
+        return current and not (self.background or schedule.due or self._results.holds_fields)
 
     @property
     def silent(self) -> bool:
@@ -135,17 +137,24 @@ class Region:
             raise ProtocolError("stale", "no round is open")
         self.background.learning.receive(answer, self._clock.monotonic())
 
-    def track(self) -> float:
-        """Give values to the slots that have closed, and return the seconds until more is due."""
-        schedule, closed, now = self.schedule, self._closed(), self._clock.monotonic()
-        if closed + 1 < schedule.tracked:
+    def tracking_wait(self, quiet_in: float) -> float:
+        """Seconds until `track` is due. Other regions' updates may keep coming for `quiet_in`."""
+        schedule, lag = self.schedule, self._lag()
+        if lag < -2 * self.store.step.seconds:
             log.warning("The clock has gone back. %s resumes from the present.", self.store.name)
-            schedule.tracked = closed
-        if closed > schedule.tracked:
-            if (pause := self.patience - self._lag()) > 0 and self.arrivals.awaits(closed - 1):
-                return pause
-        elif not schedule.stale or now < self._retrack_at < math.inf:
-            return min(-self._lag(), self._retrack_at - now)
+            schedule.tracked = self._closed()
+            lag = self._lag()
+        if lag >= 0:
+            wait = max(self.patience - lag, min(quiet_in, self._longest_wait - lag))
+            return wait if wait > 0 and self.arrivals.awaits(self._closed() - 1) else 0.0
+        if not schedule.stale:
+            return -lag
+        retrack_in = self._retrack_at - self._clock.monotonic()
+        return min(-lag, retrack_in) if 0 < retrack_in < math.inf else 0.0
+
+    def track(self) -> None:
+        """Give values to the slots that have closed."""
+        schedule, closed, now = self.schedule, self._closed(), self._clock.monotonic()
         self._retrack_at, pending = math.inf, schedule.pending
         with self.store.writing():
             if work := schedule.track(max(closed, schedule.tracked)):
@@ -154,7 +163,9 @@ class Region:
                 self._results.keep(work, snapshot, self._latest, self._fit, schedule.settled)
                 self._rounds, self._last_seconds = self._rounds + 1, self._clock.monotonic() - now
             self.store.add_pending(set(schedule.pending) - set(pending))
-        return 0.0
+
+    def send_tracked_fields(self) -> None:
+        self._results.send_held_fields()
 
     def learn(self, *, may_begin: bool) -> float:
         """Take one step of a fit or of pending work, and return the seconds until the next."""
@@ -172,20 +183,19 @@ class Region:
         self._finish(work, snapshot, learning.model)
         return 0.0
 
-    def forecast(self) -> None:
-        """Issue a forecast, if one is due and the series is up to date."""
-        origin, tracked = self.schedule.origin, self.schedule.tracked
-        if origin is not None and self._forecaster.is_due(tracked) and self.idle:
-            self._forecaster.issue(origin, tracked)
-
     @property
-    def checkup_is_due(self) -> bool:
-        schedule = self.schedule
-        return schedule.origin is not None and self._checkups.is_due(schedule.tracked) and self.idle
+    def has_chores(self) -> bool:
+        """Whether a forecast or a health check is due."""
+        tracked = self.schedule.tracked
+        is_due = self._forecaster.is_due(tracked) or self._checkups.is_due(tracked)
+        return is_due and self.schedule.origin is not None
 
-    def check_up(self) -> RegionHealth | None:
-        """Take one step of assessing the sensors, and return the result if that was the last."""
-        return self._checkups.step(self.schedule.origin or 0, self.schedule.tracked)
+    def do_chores(self) -> RegionHealth | None:
+        """Forecast, and take a step of assessing the sensors. The last step gives their health."""
+        origin, tracked = self.schedule.origin or 0, self.schedule.tracked
+        if self._forecaster.is_due(tracked):
+            self._forecaster.issue(origin, tracked)
+        return self._checkups.step(origin, tracked) if self._checkups.is_due(tracked) else None
 
     def send_field(self, sensor: RegisteredSensor, slots: Span) -> None:
         """Answer a device that lacks its owner's view of these `slots` of the signal."""
@@ -273,7 +283,8 @@ class Region:
             self.store.set_pending(schedule.pending)
             self.store.finalise(work.stored.stop)  # values that an older version left provisional
             if work.purpose is Purpose.FIT:
-                self._fit, schedule.fitted, schedule.learnt = model, work.window, snapshot.counts
+                self._fit = model
+                schedule.fitted_to(work.window, snapshot.counts)
                 if not schedule.outdated:
                     self.store.keep_fit(model, snapshot.counts)
         reaches_the_present = work.window.stop > schedule.settled - CONTEXT

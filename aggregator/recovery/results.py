@@ -25,6 +25,12 @@ class Results:
         self._correction: Correction | None = None
         """Of the live model's gaps by the stations' other signals, if they were found to help."""
         self._correction_of: Any = None
+        self._held: tuple[Snapshot, Any, range] | None = None
+        """A tracked model whose fields wait until every region's values have been stored."""
+
+    @property
+    def holds_fields(self) -> bool:
+        return self._held is not None
 
     def keep(self, work: Work, snapshot: Snapshot, model: Any, fit: Any, settled: int) -> None:
         """Store and send what `model` says of the work's slots. `fit` is the live model."""
@@ -40,7 +46,15 @@ class Results:
                 estimate = self._corrected(correction, snapshot, estimate, suspect)
         live = work.purpose is Purpose.TRACK
         self._store.write(snapshot, (estimate, suspect), work.stored, settled, live=live)
-        self.send_fields(snapshot, model, work.stored, snapshot.sensors)
+        self.send_held_fields()
+        self._held = snapshot, model, work.stored
+        if not live:
+            self.send_held_fields()
+
+    def send_held_fields(self) -> None:
+        if (held := self._held) is not None:
+            self._held = None
+            self.send_fields(*held, held[0].sensors)
 
     def send_fields(
         self, snapshot: Snapshot, model: Any, slots: range, sensors: Iterable[RegisteredSensor]

@@ -57,6 +57,7 @@ class Schedule:
         """How many values of each sensor that model saw."""
         self.unlearnt: Counter[str] = Counter()
         """How many recent ones have come since."""
+        self._grown: bool | None = None
 
     @property
     def settled(self) -> int:
@@ -69,18 +70,22 @@ class Schedule:
         Its series now reaches back to `series_from`, if that is before the first of them.
         """
         first, stop = min(slots), max(slots) + 1
-        self.unlearnt[sensor] += sum(slot >= self.tracked - FIT_WINDOW for slot in slots)
+        if recent := sum(slot >= self.tracked - FIT_WINDOW for slot in slots):
+            self.unlearnt[sensor] += recent
+        self._grown = None
         self.stale |= first < self.tracked and stop + self.lag > self.settled
         late = first < self.settled
         if self.origin is None or first < self.origin:
-            stop, self.origin = (
-                max(stop, self.settled if self.origin is None else self.origin),
-                first,
-            )
+            began, self.origin = self.settled if self.origin is None else self.origin, first
+            stop = max(stop, began)
+            self.stale |= began > self.settled  # the series has yet to hold all provisional slots
         if not late and series_from >= first:
             return None
         # A value bears on the slots around it, as far as the lag allows for.
         return self.postpone(max(min(first - self.lag, series_from), self.origin), stop + self.lag)
+
+    def fitted_to(self, window: range, learnt: Mapping[str, int]) -> None:
+        self.fitted, self.learnt, self._grown = window, learnt, None
 
     def postpone(self, first: int, stop: int) -> Span | None:
         """Make pending those of these slots that are final, and return them."""
@@ -125,7 +130,7 @@ class Schedule:
         """A fit, or else the newest pending slots, which are taken off the list."""
         origin = min(self.origin or 0, self.tracked - 1)
         if self._fit_is_due():
-            self.unlearnt = Counter()
+            self.unlearnt, self._grown = Counter(), None
             window = range(max(self.tracked - FIT_WINDOW, origin), self.tracked)
             stored = range(max(window.start, self.settled - REFIT), self.settled)
             return Work(Purpose.FIT, window, stored)
@@ -141,15 +146,15 @@ class Schedule:
         return Work(purpose, range(start, min(stop + margin, self.tracked)), range(first, stop))
 
     def _fit_is_due(self) -> bool:
-        """It is when the values have grown by half, or a newcomer's fourfold, or it is time."""
-        unlearnt = self.unlearnt.total()
-        if self.outdated or self.fitted is None or not unlearnt:
-            return self.outdated or unlearnt > 0
-        return (
-            self.tracked - self.fitted.stop >= REFIT
-            or 2 * unlearnt >= sum(self.learnt.values())
-            or any(
-                count >= _NEWCOMER_GROWTH * max(self.learnt.get(sensor, 0), 1)
-                for sensor, count in self.unlearnt.items()
-            )
+        if self.outdated or self.fitted is None or not self.unlearnt:
+            return self.outdated or bool(self.unlearnt)
+        if self._grown is None:  # kept, since this is asked of every region at every turn
+            self._grown = self._has_grown()
+        return self._grown or self.tracked - self.fitted.stop >= REFIT
+
+    def _has_grown(self) -> bool:
+        """Whether the values have grown by half since the fit, or a newcomer's fourfold."""
+        return 2 * self.unlearnt.total() >= sum(self.learnt.values()) or any(
+            count >= _NEWCOMER_GROWTH * max(self.learnt.get(sensor, 0), 1)
+            for sensor, count in self.unlearnt.items()
         )

@@ -3,8 +3,7 @@
 import sqlite3
 from collections.abc import Iterable, Sequence
 
-import numpy as np
-
+from aggregator.store.matrices import read_matrices
 from fedsense.arrays import Floats, Integers
 from fedsense.protocol.recovery import Update
 from fedsense.timeline.slots import Step
@@ -28,16 +27,7 @@ def read(db: sqlite3.Connection, sensors: Sequence[int], times: Integers) -> Flo
 
     `times` are the starts of consecutive slots.
     """
-    table = np.full((3, len(sensors), len(times)), np.nan)
-    query = (
-        "SELECT time, value, noise_scale, slots FROM observations "
-        "WHERE sensor = ? AND time BETWEEN ? AND ?"
-    )
-    for row, sensor in enumerate(sensors):
-        if found := db.execute(query, (sensor, int(times[0]), int(times[-1]))).fetchall():
-            columns = np.array(found).T
-            table[:, row, np.searchsorted(times, columns[0])] = columns[1:]
-    return table
+    return read_matrices(db, "observations", ("value", "noise_scale", "slots"), sensors, times)
 
 
 def extent(db: sqlite3.Connection, sensor: int) -> tuple[int, int] | None:

@@ -78,6 +78,7 @@ _MIGRATIONS = [
     CREATE INDEX provisional ON series (sensor, time) WHERE NOT final;
     """
     + ";".join(part.SCHEMA for part in (outbox, positions, adjustments, bounds, forecasts, health)),
+    "CREATE TABLE status_details (shard INTEGER PRIMARY KEY, body BLOB NOT NULL)",
 ]
 
 

@@ -1,6 +1,5 @@
 """Writing the operator's series. Call these inside `database.transaction`."""
 
-import json
 import math
 import sqlite3
 from collections.abc import Iterable, Sequence
@@ -10,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from aggregator.store import bounds, outbox
+from aggregator.store.matrices import read_matrices
 from fedsense.arrays import Flags, Floats, Integers
 from fedsense.errors import InputError
 from fedsense.readings.quality import Quality
@@ -78,15 +78,8 @@ def finalise(db: sqlite3.Connection, sensors: Iterable[int], before: float = LAT
 
 def read(db: sqlite3.Connection, sensors: Sequence[int], times: Integers) -> tuple[Floats, Flags]:
     """(3, sensors, times) values, lows and highs, NaN if absent, and which had a sound reading."""
-    table, wanted = np.full((4, len(sensors), len(times)), np.nan), json.dumps(times.tolist())
-    query = (
-        "SELECT t.key, s.value, low, high, quality IN ('measured', 'privatised') "
-        "FROM json_each(?) AS t CROSS JOIN series AS s ON sensor = ? AND time = t.value"
-    )
-    for row, sensor in enumerate(sensors):
-        if found := db.execute(query, (wanted, sensor)).fetchall():
-            columns = np.array(found).T
-            table[:, row, columns[0].astype(int)] = columns[1:]
+    columns = "value", "low", "high", "quality IN ('measured', 'privatised')"
+    table = read_matrices(db, "series", columns, sensors, times)
     return table[:3], table[3] == 1
 
 

@@ -172,7 +172,11 @@ class Journal:
 
     def values(self, first: int, stop: int) -> Floats:
         """(3, slots): each privatised value, its noise scale, and how many slots share it."""
-        return self._columns(first, stop, "value", "scale", "count(*) OVER (PARTITION BY number)")
+        table = self._columns(first, stop, "value", "scale", "number")
+        numbers = np.nan_to_num(table[2])
+        ordered = np.sort(numbers)
+        table[2] = ordered.searchsorted(numbers, "right") - ordered.searchsorted(numbers)
+        return table
 
     def view(self, first: int, stop: int) -> Floats:
         """(4, slots): the readings that aren't suspect, and the owner's value, low and high."""

@@ -88,6 +88,8 @@ class Update(Compact, frozen=True):
     @classmethod
     def covering(cls, slots: list[int], value: float, noise_scale: float) -> "Update":
         """`slots` are in rising order."""
+        if len(slots) == 1:
+            return cls(slots[0], value, noise_scale)
         bits = np.zeros(slots[-1] - slots[0], bool)
         bits[[slot - slots[0] - 1 for slot in slots[1:]]] = True
         return cls(slots[0], value, noise_scale, np.packbits(bits).tobytes())

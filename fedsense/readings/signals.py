@@ -3,6 +3,7 @@
 import math
 import re
 import unicodedata
+from functools import lru_cache
 from typing import Literal, NamedTuple, get_args
 
 from fedsense.readings import units
@@ -111,6 +112,7 @@ def quantity_named(name: str) -> str | None:
     return next((key for key, pattern in _SPELLINGS.items() if _has(words, pattern)), None)
 
 
+@lru_cache(maxsize=256)
 def kind_named(name: str) -> Kind | None:
     """The kind that a name shows, or None if it shows none."""
     words, key = _words(name), quantity_named(name)

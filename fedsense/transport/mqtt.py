@@ -9,6 +9,7 @@ import random
 import selectors
 import socket
 import ssl
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -145,6 +146,8 @@ class _Connection:
 
     def carry_out(self) -> None:
         actions, self._node.link.actions = self._node.link.actions, []
+        if len(actions) > 1:
+            self._cork(True)
         for action, topic, payload in actions:
             if not self._node.link.connected:
                 break
@@ -152,7 +155,14 @@ class _Connection:
                 self._client.publish(topic, payload)
             else:
                 self._client.subscribe(topic)
+        if len(actions) > 1:
+            self._cork(False)
         self._watch()
+
+    def _cork(self, corked: bool) -> None:
+        """paho writes each message by itself. Linux can join them, and wake the broker once."""
+        if sys.platform == "linux" and isinstance(sock := self._client.socket(), socket.socket):
+            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, corked)
 
     def serve(self, events: int) -> None:
         if events & selectors.EVENT_WRITE:

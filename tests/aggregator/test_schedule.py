@@ -1,4 +1,4 @@
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from aggregator.recovery.schedule import FIT_WINDOW, LONGEST_HISTORY, REFIT, Purpose, Schedule
@@ -13,8 +13,8 @@ def work_off(schedule, closed, observed):
             work = schedule.track(closed)
         elif (work := schedule.background()).purpose is Purpose.FIT:
             schedule.cover(work.stored)
-            schedule.fitted, schedule.stale = work.window, True
-            schedule.learnt = {"a": len(observed.intersection(work.window))}
+            schedule.fitted_to(work.window, {"a": len(observed.intersection(work.window))})
+            schedule.stale = True
         if work:
             yield work
 
@@ -24,6 +24,7 @@ events = st.tuples(
 )
 
 
+@example([(0, FIT_WINDOW + 1, 1)])
 @given(st.lists(events, max_size=6))
 def test_every_value_is_stored_after_it_arrives_and_the_series_has_no_hole(events):
     schedule, closed, observed, stored = Schedule(LAG, 0), 0, set(), set()

@@ -5,6 +5,7 @@ unshared part that fit it best. With no positions, that is the other sensors' me
 """
 
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import product
 
 import numpy as np
@@ -46,21 +47,34 @@ def krige(
     means, spreads = np.tile(middle, (len(factors), 1)), np.ones(factors.shape)
     if known.sum() < 3:
         return means, spreads * (0.3 * middle**2 + factors[known].var(axis=0) + 0.1)
-    distances, centred = _relative_distances(stations), factors[known] - middle
-    best = np.full(len(middle), np.inf)
-    for reach, unshared in product(_RANGES, _UNSHARED):
-        kernel = (1 - unshared) * np.exp(-distances / reach) + unshared * np.eye(len(factors))
-        inverse = np.linalg.inv(kernel[known][:, known])
-        weights, left_out = inverse @ centred, np.diag(inverse)[:, None]
-        size = (weights**2 / left_out + variances[known] * left_out).mean(axis=0) + 1e-8
-        score = np.log(size) - np.log(left_out).mean()
-        across = kernel[:, known]
-        predicted, unexplained = across @ weights, 1 - (across @ inverse * across).sum(axis=1)
-        predicted[known], unexplained[known] = centred - weights / left_out, 1 / left_out[:, 0]
-        better, best = score < best, np.minimum(score, best)
-        means[:, better] = (middle + predicted)[:, better]
-        spreads[:, better] = np.outer(unexplained, size[better])
+    centred = factors[known] - middle
+    kernels, inverses = _kernels(tuple(stations), known.tobytes())
+    # The first axis runs over the grid.
+    weights, left_out = inverses @ centred, np.diagonal(inverses, axis1=1, axis2=2)[..., None]
+    sizes = (weights**2 / left_out + variances[known] * left_out).mean(axis=1) + 1e-8
+    best = (np.log(sizes) - np.log(left_out).mean(axis=1)).argmin(axis=0)
+    for choice in set(best.tolist()):
+        columns, across = best == choice, kernels[choice]
+        predicted = across @ weights[choice]
+        unexplained = 1 - (across @ inverses[choice] * across).sum(axis=1)
+        predicted[known] = centred - weights[choice] / left_out[choice]
+        unexplained[known] = 1 / left_out[choice, :, 0]
+        means[:, columns] = (middle + predicted)[:, columns]
+        spreads[:, columns] = np.outer(unexplained, sizes[choice, columns])
     return means, spreads
+
+
+@lru_cache(maxsize=4)  # they are the same in every round of a fit
+def _kernels(stations: tuple[Station, ...], packed_known: bytes) -> tuple[Floats, Floats]:
+    """For each point of the grid: the covariance with the known stations, and its inverse there."""
+    distances, known = _relative_distances(stations), np.frombuffer(packed_known, bool)
+    kernels = np.array(
+        [
+            (1 - unshared) * np.exp(-distances / reach) + unshared * np.eye(len(stations))
+            for reach, unshared in product(_RANGES, _UNSHARED)
+        ]
+    )[..., known]
+    return kernels, np.linalg.inv(kernels[:, known])
 
 
 def _relative_distances(stations: Sequence[Station]) -> Floats:

@@ -18,6 +18,7 @@ from fedsense.recovery.auto.model import (
     cycles,
 )
 from fedsense.recovery.auto.residuals import LARGEST_VARIANCE, variogram
+from fedsense.recovery.peers import median
 
 
 def adopt(
@@ -32,14 +33,19 @@ def adopt(
     for row, fit in fits.items():
         new.factors[row], variances[row] = fit.factor, fit.variances
         new.residual_parameters[row] = fit.residual_parameters
-        typical = np.median((noise[row] / model.slots.volatility)[used[row]])
-        new.signal_shares[row] = 1 / (
-            1 + typical / variogram(new.residual_parameters[row], 2).item()
-        )
         new.factor_variances[row], new.known[row] = fit.variances.sum(), True
+    if rows := list(fits):
+        typical = (
+            median(np.where(used, noise / model.slots.volatility, np.nan)[rows])
+            if noise.any()
+            else 0
+        )
+        new.signal_shares[rows] = 1 / (
+            1 + typical / variogram(new.residual_parameters[rows], 2)[:, 0]
+        )
     if (earlier := model.previous_fit) is not None:
         silent = earlier.silent.copy()
-        silent[list(fits)] = False
+        silent[rows] = False
         earlier = replace(earlier, silent=silent)
     return replace(model, sensors=new, previous_fit=earlier), variances
 

@@ -43,14 +43,11 @@ class Posterior:
         self._caution = variances.T @ self.information, (variances.T @ links)[:, :-1]
         rank, prior = loadings.shape[1], dynamics.precision_blocks()
         self._basis = _hessenberg_basis(prior[2, 2 * rank :])
-        outer = loadings[:, :, None] * loadings[:, None] + variances[:, None] * np.eye(rank)
-        blocks = np.zeros((2, len(outer), 3 * rank, rank))
-        blocks[0, :, :rank] = blocks[1, :, rank : 2 * rank] = outer
-        squares = np.concatenate([*blocks, prior]).reshape(-1, rank, rank)
-        blocks = (self._basis.T @ squares @ self._basis).reshape(-1, 3 * rank, rank)
+        turned = (self._basis.T @ prior.reshape(-1, rank, rank) @ self._basis).reshape(prior.shape)
+        terms = np.concatenate([_sensor_terms(loadings, variances, self._basis), _banded(turned)])
         later = np.append(1 / pace, [0, 0])
         weights = np.vstack([self.information, links, later[:-2], later[1:-1], later[2:]])
-        band = (weights.T @ _banded(blocks)).reshape(len(pace) * rank, -1)
+        band = (weights.T @ terms).reshape(len(pace) * rank, -1)
         band[:, 0] *= 1 + 1e-9
         self._root = lapack.dpbtrf(band.T, lower=True, overwrite_ab=True)[0]
 
@@ -100,9 +97,25 @@ def _hessenberg_basis(square: Floats) -> Floats:
     return basis
 
 
+def _height(rank: int) -> int:
+    return min(2 * rank + 2, 3 * rank)
+
+
+def _sensor_terms(loadings: Floats, variances: Floats, basis: Floats) -> Floats:
+    """What each sensor's information, and then its links, add to a slot's columns of the band."""
+    (count, rank), turned = loadings.shape, loadings @ basis
+    outer = turned[:, :, None] * turned[:, None]
+    if variances.any():
+        outer += (basis.T * variances[:, None]) @ basis
+    terms = np.zeros((2, count, rank * _height(rank)))
+    # Each column of a band starts one row lower, so rows that are one shorter line the matrix up.
+    dense = terms[..., :-rank].reshape(2, count, rank, -1)
+    dense[0, ..., :rank], dense[1, ..., rank : 2 * rank] = np.triu(outer), outer
+    return terms.reshape(2 * count, -1)
+
+
 def _banded(blocks: Floats) -> Floats:
     """`blocks` (terms, 3 * rank, rank) as LAPACK's band: each column starts at its diagonal."""
     terms, _, rank = blocks.shape
-    height = min(2 * rank + 2, 3 * rank)
     padded, column = np.pad(blocks, ((0, 0), (0, rank), (0, 0))), np.arange(rank)[:, None]
-    return padded[:, column + np.arange(height), column].reshape(terms, -1)
+    return padded[:, column + np.arange(_height(rank)), column].reshape(terms, -1)

@@ -55,7 +55,7 @@ class Watched:
         groups = [GroupStatus(kind="recovery", name="pm25/0", lag=lag)]
         shard = ShardStatus(0, now, up, connected, devices, groups, {}, OutboxStatus(5, 0, error))
         with closing(schema.connect(self.folder)) as db:
-            status.write(db, shard)
+            status.write(db, shard.shard, *status.encode(shard))
         for check in self.watcher.checks.values():
             check(now)
         events = self.db.execute("SELECT text FROM events WHERE id > ?", (self.told,)).fetchall()
