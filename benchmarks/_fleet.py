@@ -23,12 +23,12 @@ def roster(fleet):
     return {name: Enrolment({SIGNAL: tuple(stations)}) for name, stations in fleet.items()}
 
 
-def simulate(name, stations, clock):
+def simulate(name, stations, clock, **options):
     profiles = [
         SensorProfile(id=s.sensor, signal=SIGNAL, latitude=s.latitude, longitude=s.longitude)
         for s in stations
     ]
-    return simulate_hub(name, profiles, clock, Randomness.seeded(0, name))
+    return simulate_hub(name, profiles, clock, Randomness.seeded(0, name), **options)
 
 
 def readings(station, first, stop):

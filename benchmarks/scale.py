@@ -1,7 +1,8 @@
 """Thousands of live sensors. Each device has its own TLS connection to Mosquitto.
 
 This process is the aggregator; two more run the agents, with their state in memory. The sensors
-start with some hourly history. Between slots the clocks skip to just before the close.
+have logged some hourly history, and all dial at once as the aggregator starts. Between slots the
+clocks skip to just before the close.
 """
 
 import argparse
@@ -33,6 +34,7 @@ from sim.network import allow_many_sockets
 
 HOUR, SLOTS, WORKERS, PATIENCE = 3600, 3, 2, 2400
 LEAD = 20  # seconds before a slot's close at which its readings come
+POLL = 5.0  # seconds between an agent's looks at its source, or thousands would fill a core
 RUNS = [(500, 1, 168), (5_000, 1, 168), (5_000, 1_000, 24), (50_000, 1_000, 24)]
 
 
@@ -52,14 +54,15 @@ class SharedClock:
 
 def run_agents(fleet, history, home, clock, ready, stop):
     logging.disable(logging.WARNING)
-    with MqttNetwork(clock) as network:
-        hubs = {name: _fleet.simulate(name, stations, clock) for name, stations in fleet.items()}
-        for name, hub in hubs.items():
-            _fleet.feed(hub, fleet[name], NOW - history, NOW)
-        brokers = [settings.load(home / "bundles" / n / "agent.yaml", AgentSettings) for n in hubs]
-        ready.wait(PATIENCE)
-        for hub, config in zip(hubs.values(), brokers, strict=True):
-            network.connect(hub.agent, config.broker)
+    network, hubs = MqttNetwork(clock), {}
+    for name, stations in fleet.items():
+        hubs[name] = hub = _fleet.simulate(name, stations, clock, poll=POLL)
+        _fleet.feed(hub, stations, NOW - history, NOW)
+        hub.job.tick()
+        config = settings.load(home / "bundles" / name / "agent.yaml", AgentSettings)
+        network.connect(hub.agent, config.broker)
+    ready.wait(PATIENCE)
+    with network:
         fed, deadline = NOW, time.monotonic() + 2 * PATIENCE
         while not stop.is_set() and time.monotonic() < deadline:
             if clock.time() >= (fed + 1) * HOUR - LEAD:

@@ -103,6 +103,7 @@ def simulate_hub(
     rng: Randomness,
     *,
     metered: bool = False,
+    poll: float = 1.0,
 ) -> SimulatedHub:
     """A device with any number of sensors, and its state in memory."""
     timekeeper, db = Timekeeper(clock, "simulated", trusted=True), schema.connect(None)
@@ -114,6 +115,6 @@ def simulate_hub(
         Sensor(profile, feed.open, db, timekeeper, _KEEP_SLOTS, rng.fork())
         for profile, feed in zip(profiles, feeds, strict=True)
     ]
-    job = RecoveryJob(agent, sensors, db, Watermark(None), metered=metered)
+    job = RecoveryJob(agent, sensors, db, Watermark(None), metered=metered, poll=poll)
     agent.add(job)
     return SimulatedHub(agent, job, feeds, db)

@@ -41,7 +41,7 @@ from fedsense.timeline.slots import EARLIEST, LATEST
 _MOST_LEARNING = 4  # regions at once; each holds a long window for all of its sensors
 _ADJUSTMENTS_POLL = 1.0  # seconds
 _LONGEST_TURN = 0.25  # seconds of computing, after which waiting messages are read
-_QUIET = 0.25  # seconds with no timely update, after which the rush at a slot's close is over
+_QUIET = 0.2  # seconds with no timely update, after which the rush at a slot's close is over
 
 
 class SignalPlan(Struct, frozen=True, tag=True):

@@ -26,7 +26,7 @@ from fedsense.storage.database import transaction
 log = logging.getLogger(__name__)
 
 # In seconds:
-POLL = 0.2  # between looks at an empty outbox
+POLL = 0.1  # between looks at an empty outbox
 CHECK = 10.0  # between checks of an idle InfluxDB, and at most between tries of a failing one
 RETRY_REFUSED = 60.0
 _COMPACT = 60.0
@@ -34,6 +34,7 @@ _LAST_CALL = 3.0  # for what is still waiting when the aggregator stops
 
 _LIVE_SLOTS = 32  # of one range; the older ones, as after an outage, join the backlog
 _RANGES = 2_000  # looked at for one batch
+_RUSH = 0.5  # seconds that a large network's revised slots wait for the rest of its newest
 
 
 @contextmanager
@@ -78,7 +79,7 @@ class _Courier:
         self._refusal: str | None = None  # why points are in the refused lane
         self._feeds: list[Feed] = [RoundsFeed(folder), Forecasts()]
         self._feed_refusals: dict[Feed, tuple[float, str]] = {}  # when to try again, and why
-        self._check_at = self._refused_at = self._compact_at = 0.0
+        self._check_at = self._refused_at = self._compact_at = self._rush_ends = 0.0
 
     def status(self, db: sqlite3.Connection) -> OutboxStatus:
         refusals = (reason for _, reason in list(self._feed_refusals.values()))
@@ -127,6 +128,9 @@ class _Courier:
             self._in_touch, self._check_at = True, now + CHECK
         lanes = list(Lane) if now >= self._refused_at else [Lane.LIVE, Lane.BACKLOG]
         lane = self._first_waiting(lanes)
+        if lane != Lane.LIVE and now < self._rush_ends:
+            self._stopping.wait(POLL)
+            return True
         feeds = [] if lane == Lane.LIVE else [f for f in self._feeds if self._is_due(f, now)]
         if feeds or lane is not None or now >= self._check_at:
             self._destination.check()  # which may put more in the outbox
@@ -150,12 +154,15 @@ class _Courier:
 
     def _gather(self, lane: Lane) -> _Batch:
         batch, room = _Batch(lane, [], [], []), BATCH
+        # In a large network every sensor's newest slot goes first, and those revised come after.
+        (sensors,) = self._db.execute("SELECT count(*) FROM sensors WHERE own").fetchone()
+        live_slots = min(max(BATCH // (2 * sensors + 1), 1), _LIVE_SLOTS)
         for ids, ranges in outbox.newest(self._db, lane, _RANGES):
             if room < _LIVE_SLOTS:
                 break
             batch.ids.extend(ids)
             for wanted in ranges:
-                limit = min(room, _LIVE_SLOTS) if lane == Lane.LIVE else room
+                limit = min(room, live_slots) if lane == Lane.LIVE else room
                 stretch = points.stretch(self._db, wanted, limit)
                 if stretch.slots:
                     batch.stretches.append(stretch)
@@ -164,6 +171,8 @@ class _Courier:
                     last = stretch.slots[-1].time - 1 if stretch.slots else wanted.last
                     if last >= wanted.first:
                         batch.left.append(wanted._replace(last=last))
+        if lane == Lane.LIVE and batch.left and live_slots < _LIVE_SLOTS:
+            self._rush_ends = time.monotonic() + _RUSH
         return batch
 
     def _deliver(self, batch: _Batch) -> None:

@@ -6,7 +6,7 @@ never holds two versions of a point. Writers only append; only the delivery thre
 
 import sqlite3
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -62,10 +62,12 @@ def post(db: sqlite3.Connection, sensor: int, first: int, last: int, *, live: bo
 
     `live` slots go ahead of all others. With no InfluxDB configured, nothing is kept.
     """
-    db.execute(
-        "INSERT INTO outbox (lane, sensor, first, last) SELECT ?, ?, ?, ? FROM destination",
-        (0 if live else 1, int(sensor), int(first), int(last)),
-    )
+    post_all(db, [(int(sensor), int(first), int(last))], live=live)
+
+
+def post_all(db: sqlite3.Connection, ranges: Iterable[Sequence[int]], *, live: bool) -> None:
+    if db.execute("SELECT 1 FROM destination").fetchone():
+        add(db, Lane.LIVE if live else Lane.BACKLOG, ranges)
 
 
 def post_everything(db: sqlite3.Connection) -> None:
@@ -96,7 +98,7 @@ def newest(db: sqlite3.Connection, lane: Lane, limit: int = -1) -> list[Waiting]
 
 
 def add(
-    db: sqlite3.Connection, lane: Lane, ranges: Iterable[Range], *, behind: bool = False
+    db: sqlite3.Connection, lane: Lane, ranges: Iterable[Sequence[int]], *, behind: bool = False
 ) -> None:
     """Put ranges at the head of a lane, or `behind` all that wait in it."""
     number = "(SELECT min(id) - 1 FROM outbox)" if behind else "NULL"

@@ -3,7 +3,6 @@
 import math
 import sqlite3
 from collections.abc import Iterable, Sequence
-from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -18,10 +17,14 @@ from fedsense.recovery.solver import Estimate
 from fedsense.timeline.slots import LATEST, Step
 
 _QUALITIES: tuple[Quality, ...] = "filled", "measured", "privatised", "suspect"
+_CELLS_AT_ONCE = 50_000  # as Python's objects, which are ten times the size
 
 
 class Block(NamedTuple):
-    """Values for consecutive slots. `times` is (slots,), and the other arrays (sensors, slots)."""
+    """One signal's values in consecutive slots.
+
+    `times` is (slots,), and the other arrays (sensors, slots).
+    """
 
     sensors: Sequence[int]
     times: Integers
@@ -50,18 +53,20 @@ def write(
     """Store the `wanted` cells of `block`. Those before the time `final_before` are final."""
     reported = ~np.isnan(block.observed)
     kinds = np.select([~reported, block.suspect, block.noisy], [0, 3, 2], 1)
-    columns = *block.estimate, np.array(_QUALITIES, object)[kinds], block.observed, reported
+    parts = *block.estimate, np.array(_QUALITIES, object)[kinds], block.observed, 1 * reported
     wanted = wanted & ~_better_from_version_1(db, block, reported)
-    for row, sensor in enumerate(block.sensors):
-        if (earliest := bounds.earliest(db, sensor)) is not None:
-            wanted[row] &= block.times >= earliest
-        if (times := block.times[wanted[row]]).size:
-            cells = (column[row, wanted[row]].tolist() for column in columns)
-            db.executemany(
-                "REPLACE INTO series VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, 0)",
-                zip(repeat(sensor), times.tolist(), *cells, (times < final_before).tolist()),
-            )
-            outbox.post(db, sensor, int(times[0]), int(times[-1]), live=live)
+    if (earliest := bounds.earliest(db, block.sensors[0])) is not None:
+        wanted &= block.times >= earliest
+    sensors, times = np.broadcast_arrays(np.array(block.sensors)[:, None], block.times)
+    columns = sensors, times, *parts, 1 * (times < final_before)
+    for rows in np.array_split(np.arange(len(wanted)), 1 + wanted.size // _CELLS_AT_ONCE):
+        cells = (column[rows][wanted[rows]].tolist() for column in columns)
+        db.executemany(
+            "REPLACE INTO series VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, 0)", zip(*cells, strict=True)
+        )
+    firsts, lasts = block.times[wanted.argmax(axis=1)], block.times[~wanted[:, ::-1].argmax(axis=1)]
+    ranges = np.column_stack([block.sensors, firsts, lasts])[wanted.any(axis=1)]
+    outbox.post_all(db, ranges.tolist(), live=live)
 
 
 def finalise(db: sqlite3.Connection, sensors: Iterable[int], before: float = LATEST) -> None:

@@ -28,7 +28,6 @@ from fedsense.protocol.recovery import (
 )
 from fedsense.storage.database import transaction
 
-_POLL = 1.0
 _LONGEST_UNSAVED = 60.0  # seconds that readings and fields wait in memory, to spare the SD card
 _MOST_UNSAVED_FIELDS = 64
 _FIELD_REQUEST_PAUSE = 30.0  # seconds; the fields for late updates usually come unasked by then
@@ -48,9 +47,11 @@ class RecoveryJob:
         watermark: Watermark,
         *,
         metered: bool = False,
+        poll: float = 1.0,
     ) -> None:
+        """`poll` is the seconds between looks at the sources."""
         self._agent, self._db, self._watermark, self._metered = agent, db, watermark, metered
-        self._timekeeper = agent.timekeeper
+        self._timekeeper, self._poll_every = agent.timekeeper, poll
         self._sensors = {(sensor.profile.signal, sensor.profile.id): sensor for sensor in sensors}
         stations = defaultdict(list)
         for sensor in sensors:
@@ -144,7 +145,7 @@ class RecoveryJob:
             self.save()
         elif any(sensor.unsaved for sensor in sensors):
             self._save_at = min(self._save_at, now + self._patience)
-        pause = _POLL if all(sensor.caught_up for sensor in sensors) else 0.0
+        pause = self._poll_every if all(sensor.caught_up for sensor in sensors) else 0.0
         if self._agent.link.connected and (time := self._timekeeper.now()) is not None:
             pause = min(pause, self._seal(time) - time)
         self._poll_at = now + pause

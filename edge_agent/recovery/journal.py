@@ -134,15 +134,14 @@ class Journal:
 
     def seal(self, updates: Sequence[Update], withheld: Iterable[int]) -> None:
         """Number and store `updates`, and mark the `withheld` slots as never to have one."""
-        rows: list[tuple[float | None, float | None, int, int]] = [
-            (update.value, update.noise_scale, number, slot)
+        rows: list[tuple[float | None, float | None, int, int, int]] = [
+            (update.value, update.noise_scale, number, self.series, slot)
             for number, update in enumerate(updates, self.numbered + 1)
             for slot in update.slots
         ]
         self._db.executemany(
-            f"UPDATE slots SET (value, scale, number) = (?, ?, ?) "
-            f"WHERE slot = ? AND series = {self.series}",
-            rows + [(None, None, 0, slot) for slot in withheld],
+            "UPDATE slots SET (value, scale, number) = (?, ?, ?) WHERE series = ? AND slot = ?",
+            rows + [(None, None, 0, self.series, slot) for slot in withheld],
         )
         self._count_updates(len(updates))
 
@@ -157,9 +156,9 @@ class Journal:
 
     def updates(self, after: int) -> Iterator[tuple[int, Update]]:
         """The updates that are still kept, with their numbers, from the one `after` a number."""
-        rows = self._db.execute(
+        rows = self._db.execute(  # SQLite starts its search from the first bound on `number`
             "SELECT number, value, scale, slot FROM slots INDEXED BY updates "
-            "WHERE series = ? AND number > 0 AND number > ? ORDER BY number, slot",
+            "WHERE series = ? AND number > ? AND number > 0 ORDER BY number, slot",
             (self.series, after),
         )
         for (number, value, scale), slots in groupby(rows, itemgetter(0, 1, 2)):

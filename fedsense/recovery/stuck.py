@@ -95,7 +95,9 @@ def _only_noise(hourly: Observed, reference: Floats, nonnegative: bool) -> Float
     for span in _SPANS:
         totals = sums.copy()
         totals[..., span:] -= sums[..., :-span]
-        still, weights = _weigh_spans(totals, zero if nonnegative else None)
+        still, weights = _are_still(totals), np.zeros(seen.shape)
+        zeros = zero[np.nonzero(still)[0], 0] if nonnegative else None
+        weights[still] = _weigh_spans(totals[:, still], zeros)
         for grade in (1, _CERTAINTY):
             if (alarms := still & (weights >= grade)).any():
                 ends = Stretches(seen, still).any(alarms)
@@ -111,21 +113,29 @@ def _only_noise(hourly: Observed, reference: Floats, nonnegative: bool) -> Float
     return evidence
 
 
-def _weigh_spans(totals: Floats, zero: Floats | None) -> tuple[Flags, Floats]:
-    """Which spans are still, and the evidence against them. A concentration has a `zero`."""
+def _are_still(totals: Floats) -> Flags:
+    """Which spans vary by less than two standard errors above the variance of the noise alone."""
     count = np.maximum(totals[0], 1)
+    level, square, noise = totals[[1, 3, 6]] / count
+    still: Flags = (count >= 10) & (square - level**2 < noise * (1 + 2 * np.sqrt(6 / count)))
+    return still
+
+
+def _weigh_spans(totals: Floats, zero: Floats | None) -> Floats:
+    """The evidence that still spans are stuck. A concentration has a `zero`."""
+    count = totals[0]
     level, peer_level, square, peer_square, product, noise = totals[1:] / count
     variance, movement = square - level**2, peer_square - peer_level**2
     following = product - level * peer_level
-    # Two standard errors above the variance of the noise alone.
-    still = (count >= 10) & (variance < noise * (1 + 2 * np.sqrt(6 / count)))
     needed = _MOVEMENT * (20 / np.minimum(count, 44)) ** 1.5 * np.maximum(variance, noise) + 1e-12
     if zero is None:
-        return still, (movement - 2 * following) / needed
+        return np.asarray((movement - 2 * following) / needed)
     level, peer_level, error = level - zero, peer_level - zero, np.sqrt(noise * _POOLED / count)
     # A station in cleaner air than its peers moves less, in proportion.
     gain = np.clip(level / np.maximum(peer_level, 1e-12), 0, 1)
     weights = (gain**2 * movement - 2 * gain * following) / needed
     dead = (level < 2 * error) * (peer_level / (_ABOVE_DEAD * error + 1e-12)) ** 4
     pinned = _CERTAINTY * (level > 3 * peer_level + 30 * error)
-    return still, np.maximum(weights, (count >= 15) * np.maximum(dead * (peer_level > 0), pinned))
+    return np.asarray(
+        np.maximum(weights, (count >= 15) * np.maximum(dead * (peer_level > 0), pinned))
+    )

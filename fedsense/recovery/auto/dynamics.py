@@ -6,6 +6,8 @@
 Series are (..., rank, slots).
 """
 
+from functools import cached_property
+
 import numpy as np
 from msgspec import Struct
 
@@ -14,7 +16,7 @@ from fedsense.arrays import Floats
 _SHRINKAGE = 2.0  # slots per series for which the series are taken to be independent
 
 
-class Dynamics(Struct, frozen=True):
+class Dynamics(Struct, frozen=True, dict=True):
     transition: Floats
     """(rank, 2 * rank)."""
     shocks: Floats
@@ -25,6 +27,10 @@ class Dynamics(Struct, frozen=True):
         """Independent, persistent series of variance 1."""
         return cls(0.95 * np.eye(rank, 2 * rank), 0.1 * np.eye(rank))
 
+    @cached_property
+    def _shock_precision(self) -> Floats:
+        return np.linalg.inv(self.shocks)
+
     def surprises(self, series: Floats, history: Floats | None = None) -> Floats:
         """Each slot less its forecast. `history` (rank, 2) precedes the series; by default, 0."""
         return series - self.transition @ _lagged(series, history)
@@ -34,7 +40,7 @@ class Dynamics(Struct, frozen=True):
     ) -> Floats:
         """The gradient of minus the log prior at `series` (rank, slots)."""
         rank = len(series)
-        weighed: Floats = np.linalg.inv(self.shocks) @ self.surprises(series, history) / pace
+        weighed: Floats = self._shock_precision @ self.surprises(series, history) / pace
         back = self.transition.T @ weighed
         weighed[:, :-1] -= back[:rank, 1:]
         weighed[:, :-2] -= back[rank:, 2:]
