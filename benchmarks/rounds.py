@@ -63,7 +63,7 @@ def broker_at(broker, plain_port):
     return BrokerSettings(host=servers.LOOPBACK, port=plain_port) if plain_port else broker
 
 
-def ours(folder, stack, *, defaults):
+def ours(folder, stack, *, tls, masks):
     from aggregator.aggregator import Aggregator
     from aggregator.settings import AggregatorSettings
     from aggregator.store import schema
@@ -78,8 +78,8 @@ def ours(folder, stack, *, defaults):
         fedsense("enroll", name, "--dir", home, "--source", "{type: stdin}")
     command = [servers.find("mosquitto"), "-c", home / "broker" / "mosquitto.conf"]
     secured = servers.Server(command, folder / "broker.log", port)
-    broker = stack.enter_context(secured if defaults else servers.mosquitto(folder))
-    plain_port, clients = 0 if defaults else broker.port, []
+    broker = stack.enter_context(secured if tls else servers.mosquitto(folder))
+    plain_port, clients = 0 if tls else broker.port, []
     for name in NAMES:
         command = [sys.executable, "-m", __spec__.name, home / "bundles" / name, plain_port]
         clients.append(stack.enter_context(servers.Process(command, folder / "clients.log")))
@@ -96,7 +96,7 @@ def ours(folder, stack, *, defaults):
         if len(ends) in (WARM_UP + 1, ROUNDS + 1):
             used.append(sum(sum(process.cpu_times()[:2]) for process in processes))
         terms = Exchange(node.rounds.label(), NAMES, CLIENTS)
-        if defaults:
+        if masks:
             terms = Terms(terms.label, NAMES, FLOATS, CLIENTS, bound=2.0, bits=32)
         task = weights.astype("<f4").tobytes()
         node.rounds.open("echo", Call("echo", terms, task, read, average, sys.exit, 60))
@@ -106,7 +106,7 @@ def ours(folder, stack, *, defaults):
         return np.frombuffer(release, "<f4")
 
     def average(outcome):
-        call((outcome.total if defaults else sum(outcome.releases.values())) / CLIENTS)
+        call((outcome.total if masks else sum(outcome.releases.values())) / CLIENTS)
 
     call(np.random.default_rng(0).random(FLOATS))
     assert network.run(lambda: len(ends) > ROUNDS, 300)
@@ -154,8 +154,9 @@ def main():
     print("| | Median round | CPU time a round | RSS of a client |\n|---|---|---|---|")
     for name, contestant in {
         "Flower 1.42, gRPC": flower,
-        "fedsense, no masks or TLS": lambda *where: ours(*where, defaults=False),
-        "fedsense, secure sum and TLS": lambda *where: ours(*where, defaults=True),
+        "fedsense, no masks or TLS": lambda *where: ours(*where, tls=False, masks=False),
+        "fedsense, TLS": lambda *where: ours(*where, tls=True, masks=False),
+        "fedsense, secure sum and TLS": lambda *where: ours(*where, tls=True, masks=True),
     }.items():
         with TemporaryDirectory() as folder, ExitStack() as stack:
             ends, (before, after), megabytes = contestant(Path(folder), stack)

@@ -32,6 +32,9 @@ _LARGEST_SURPRISE = 12.0  # 3.5 standard deviations, so that one wild value can'
 # Rounds stop once the residuals change by less than a tenth, if most sensors have so many exact
 # values. On held-back readings of four pollutants, further rounds then gained under 1%.
 _SETTLED, _PLENTY = 0.1, 2000
+# A few days of noisy values teach all that they can in four rounds. On held-back readings of five
+# signals, seven erred as much to within 1%.
+_YOUNG, _YOUNG_ROUNDS = 200, 4
 
 
 def tasks(model: AutoModel, observed: Observed) -> tuple[Shared | None, dict[str, Row]]:
@@ -75,6 +78,8 @@ def _within(array: Floats, size: int, low: float, high: float) -> bool:
 def server_step(model: AutoModel, observed: Observed, fits: Mapping[str, Fit]) -> AutoModel:
     stage, plan = model.plan[0], model.plan[1:]
     model, verdicts = screen(model, observed)
+    if stage == "survey" and model.window.slots <= _YOUNG and _is_noisy(observed, verdicts.used):
+        plan = plan[: 1 + _YOUNG_ROUNDS]
     if stage in ("survey", "screen"):
         return replace(model, plan=plan if verdicts.used.any() else ("smooth",))
     used = verdicts.used & np.isfinite(observed.values)
@@ -98,6 +103,10 @@ def server_step(model: AutoModel, observed: Observed, fits: Mapping[str, Fit]) -
             model, draws, variances = learn(model, draws, variances, used)
         model = set_prior(model, draws, variances, seeded=stage == "seed")
     return _compact(model)
+
+
+def _is_noisy(observed: Observed, used: Flags) -> bool:
+    return bool((observed.noise_scales[used] > 0).all())
 
 
 def _has_settled(before: SensorParameters, after: SensorParameters) -> bool:
