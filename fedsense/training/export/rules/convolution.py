@@ -4,6 +4,7 @@ On a large map each record gets its own product, and its gradient is formed. On 
 many channels, as deep in a ResNet, the whole batch shares one product and no gradient is formed.
 """
 
+from collections.abc import Callable
 from functools import partial
 from itertools import product
 from math import prod
@@ -15,6 +16,9 @@ from fedsense.arrays import Integers
 from fedsense.training.export import gradients
 from fedsense.training.export.graph import BATCH, Tensor
 from fedsense.training.export.rules.rule import RULES, Gradients, Step, per_axis
+
+_Product = tuple[Tensor, Callable[[Tensor], Tensor]]
+"""The outputs, and from their gradient, each record's gradient of the weights."""
 
 
 class Axis(NamedTuple):
@@ -75,14 +79,19 @@ def convolution(
 
 
 def _by_record(x: Tensor, weight: Tensor, axes: list[Axis], groups: int) -> Step:
-    rows, columns = weight.shape[0] // groups, prod(weight.shape[1:])
-    positions = prod(axis.positions for axis in axes)
     pads = [axis.before for axis in axes] + [axis.after for axis in axes]
     padded = x.op("Pad", pads, None, list(range(2, len(x.shape)))) if any(pads) else x
-    patches = _patches(padded, axes).reshape(BATCH, groups, columns, positions)
+    outputs, channels, *kernel = weight.shape
+    if (
+        len(axes) == 2
+        and groups == axes[0].stride == 1 < kernel[0]
+        and outputs < channels * kernel[1]
+    ):
+        y, products = _times_rows(padded, weight, *axes)
+    else:
+        y, products = _times_patches(padded, weight, axes, groups)
 
     def backward(g: Tensor) -> Gradients:
-        products = g.reshape(BATCH, groups, rows, positions) @ patches.transpose(0, 1, 3, 2)
         spread = g.op(
             "ConvTranspose",
             weight,
@@ -94,10 +103,44 @@ def _by_record(x: Tensor, weight: Tensor, axes: list[Axis], groups: int) -> Step
         )
         return [
             (x, spread),
-            (weight, gradients.explicit(products.reshape(BATCH, prod(weight.shape)))),
+            (weight, gradients.explicit(products(g).reshape(BATCH, prod(weight.shape)))),
         ]
 
-    return weight.reshape(groups, rows, columns) @ patches, backward
+    return y, backward
+
+
+def _times_patches(padded: Tensor, weight: Tensor, axes: list[Axis], groups: int) -> _Product:
+    rows, columns = weight.shape[0] // groups, prod(weight.shape[1:])
+    positions = prod(axis.positions for axis in axes)
+    patches = _patches(padded, axes).reshape(BATCH, groups, columns, positions)
+    return (
+        weight.reshape(groups, rows, columns) @ patches,
+        lambda g: g.reshape(BATCH, groups, rows, positions) @ patches.transpose(0, 1, 3, 2),
+    )
+
+
+def _times_rows(padded: Tensor, weight: Tensor, down: Axis, across: Axis) -> _Product:
+    """The input is shifted across, and the outputs down. With few outputs, that copies less."""
+    outputs, channels, height, width = weight.shape
+    rows, positions = down.before + down.size + down.after, down.positions * across.positions
+    whole = Axis(rows, kernel=1, stride=1, dilation=1, before=0, after=0)
+    patches = _patches(padded, [whole, across]).reshape(
+        BATCH, channels * width, rows * across.positions
+    )
+    by_tap = weight.transpose(2, 0, 1, 3).reshape(height * outputs, channels * width) @ patches
+    starts = [shift.start * across.positions for shift in down.shifts()]
+    parts = [
+        by_tap.op("Slice", [tap * outputs, start], [(tap + 1) * outputs, start + positions], [1, 2])
+        for tap, start in enumerate(starts)
+    ]
+
+    def products(g: Tensor) -> Tensor:
+        g = g.reshape(BATCH, outputs, positions)
+        shifted = [g.op("Pad", [start, starts[-1] - start], None, [2]) for start in starts]
+        found = g.graph.op("Concat", *shifted, axis=1) @ patches.transpose(0, 2, 1)
+        return found.reshape(BATCH, height, outputs, channels, width).transpose(0, 2, 3, 1, 4)
+
+    return padded.graph.op("Sum", *parts), products
 
 
 def _patches(padded: Tensor, axes: list[Axis]) -> Tensor:
@@ -105,6 +148,8 @@ def _patches(padded: Tensor, axes: list[Axis]) -> Tensor:
     sizes = [axis.before + axis.size + axis.after for axis in axes]
     stack = padded.reshape(-1, 1, *sizes)
     for i, axis in reversed(list(enumerate(axes))):
+        if axis.kernel == axis.stride == 1:
+            continue
         shifts = [stack.op("Slice", [s.start], [s.stop], [2 + i], [s.step]) for s in axis.shifts()]
         stack = stack.graph.op("Concat", *shifts, axis=1)
     return stack
