@@ -20,7 +20,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 from fedsense.privacy.randomness import Randomness
 from fedsense.training.export import BUILT_IN, export
-from fedsense.training.network import Network
+from fedsense.training.network import NeuralNetwork
 from fedsense.training.schema import Schema
 from fedsense.training.step import noisy_sum
 
@@ -36,7 +36,7 @@ CASES = [  # model, image shape, batch, steps in a turn, turns
 
 
 def our_step(model, images, labels):
-    network = Network(export(model, Schema(images.shape[1:], CLASSES)))
+    network = NeuralNetwork(export(model, Schema(images.shape[1:], CLASSES)))
     weights = network.bundle.weights.copy()
     thresholds = np.full(len(network.bundle.layers), 0.1)
     rng = Randomness()
@@ -104,7 +104,7 @@ def main():
     race("Freed memory kept", rng)
     print("| Scattering | Images per CPU second |\n|---|---|")
     for shape in [(1, 28, 28), (3, 32, 32), (3, 64, 64)]:
-        network = Network(export("scattering", Schema(shape, CLASSES)))
+        network = NeuralNetwork(export("scattering", Schema(shape, CLASSES)))
         work = partial(network.features, rng.random((200, *shape), np.float32))
         seconds = median(cpu_seconds(work, 1) for _ in range(5))
         print(f"| {'x'.join(map(str, shape))} | {200 / seconds:,.0f} |")

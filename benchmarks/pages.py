@@ -19,7 +19,7 @@ from aggregator.settings import InfluxSettings
 from aggregator.store import schema
 from fedsense.protocol import codec
 from fedsense.protocol.messages import Hello
-from fedsense.protocol.recovery import KIND, Offer, SensorOffer
+from fedsense.protocol.recovery import KIND, SensorOffer, SensorOffers
 from fedsense.readings.stations import Station
 from fedsense.storage.database import transaction
 from sim import datasets, servers
@@ -63,7 +63,7 @@ def fill(folder: Path, count: int) -> list[str]:
     stores.write(folder, stations, values, start=start, reported=rng.random(values.shape) < 0.9)
     with closing(schema.connect(folder)) as db, transaction(db):
         for s in stations:
-            offer = Offer((SensorOffer("pm25", s.sensor, "1h", 40.0, 116.0, 1.0, 10.0),))
+            offer = SensorOffers((SensorOffer("pm25", s.sensor, "1h", 40.0, 116.0, 1.0, 10.0),))
             hello = codec.encode(Hello(0, {KIND: codec.encode(offer)}))
             db.execute("INSERT INTO devices (name, hello) VALUES (?, ?)", (s.sensor, hello))
     return [station.sensor for station in stations]

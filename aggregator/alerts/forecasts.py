@@ -6,7 +6,7 @@ from collections import defaultdict
 import numpy as np
 
 from aggregator.alerts import history
-from aggregator.alerts.history import Finding
+from aggregator.alerts.history import AlertCause
 from aggregator.alerts.settings import LimitRule
 from aggregator.archive import catalogue
 from aggregator.archive.formats import iso
@@ -54,7 +54,7 @@ def check(db: sqlite3.Connection, archive: Archive, rule: LimitRule, now: float)
                     f"to be {rule.side} {rule.level:g} in the {rule.over or step} to {iso(end)}. "
                     "This rests on the forecast."
                 )
-                finding = Finding("LimitLikely", rule.title, name, "forecast", message, now)
+                finding = AlertCause("LimitLikely", rule.title, name, "forecast", message, now)
                 history.fire(db, finding, now)
             elif name in firing and highest < rule.chance / 2:
                 how = f"{what} is no longer likely to be {rule.side} {rule.level:g}."

@@ -51,7 +51,7 @@ Basis = Literal["measured", "partly filled", "filled", "forecast", "status"]
 """What an alert rests on: readings, estimates, or what the aggregator knows of the network."""
 
 
-class Finding(Struct, frozen=True):
+class AlertCause(Struct, frozen=True):
     """Something that is wrong with a `subject`, and `since` when. `rule` is a limit's title."""
 
     kind: Kind
@@ -62,7 +62,7 @@ class Finding(Struct, frozen=True):
     since: float
 
 
-class Alert(Finding, frozen=True):
+class Alert(AlertCause, frozen=True):
     """It lasted from `since` to `until`, which were noticed at `fired` and `resolved`."""
 
     id: int
@@ -71,7 +71,7 @@ class Alert(Finding, frozen=True):
     resolved: float | None
 
 
-class Receiver(Struct, frozen=True):
+class ReceiverStatus(Struct, frozen=True):
     """A line of `notify_file`, the events that it has yet to be sent, and why."""
 
     waiting: int
@@ -105,7 +105,7 @@ def of_rule(db: sqlite3.Connection, kind: Kind, rule: str, ended_after: float) -
     return _select(db, condition, kind, rule, ended_after)
 
 
-def fire(db: sqlite3.Connection, finding: Finding, now: float) -> Alert:
+def fire(db: sqlite3.Connection, finding: AlertCause, now: float) -> Alert:
     cursor = db.execute(
         "INSERT INTO alerts (kind, rule, subject, basis, message, since, fired) "
         "VALUES (?, ?, ?, ?, ?, ?, ?)",
@@ -130,10 +130,10 @@ def forget_old(db: sqlite3.Connection, now: float) -> None:
     db.execute("DELETE FROM events WHERE time < ?", (now - KEPT,))
 
 
-def receivers(db: sqlite3.Connection) -> list[Receiver]:
+def receivers(db: sqlite3.Connection) -> list[ReceiverStatus]:
     waiting = "SELECT count(*) FROM events WHERE id > through"
     rows = db.execute(f"SELECT ({waiting}), error FROM receivers ORDER BY rowid")
-    return [Receiver(*row) for row in rows]
+    return [ReceiverStatus(*row) for row in rows]
 
 
 def _select(db: sqlite3.Connection, condition: str, *parameters: object) -> list[Alert]:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from aggregator.alerts import history
-from aggregator.alerts.history import Alert, Basis, Finding
+from aggregator.alerts.history import Alert, AlertCause, Basis
 from aggregator.alerts.settings import LimitRule
 from aggregator.archive import catalogue
 from aggregator.archive.catalogue import Signal
@@ -162,7 +162,7 @@ class _Judge:
             + f" in the {rule.over or self._step} to {iso(episode.since)}, "
             f"{rule.side} {rule.level:g}. This rests on {rests}."
         )
-        finding = Finding("LimitPassed", rule.title, self._sensor, basis, message, episode.since)
+        finding = AlertCause("LimitPassed", rule.title, self._sensor, basis, message, episode.since)
         return history.fire(self._db, finding, self._now)
 
     def _resolve(self, alert: Alert, until: int) -> None:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from aggregator import status
 from aggregator.alerts import history
-from aggregator.alerts.history import Basis, Finding, Kind
+from aggregator.alerts.history import AlertCause, Basis, Kind
 from aggregator.alerts.settings import AlertSettings
 from aggregator.archive.catalogue import Signal
 from aggregator.archive.formats import iso
@@ -172,7 +172,7 @@ class NetworkChecks:
             firing = {(a.kind, a.subject): a for a in history.newest(self._db, firing=True)}
             for key, (kind, subject, message, patience, basis) in showing.items():
                 if message and key not in firing and now - self._first_seen[key] >= patience:
-                    finding = Finding(kind, "", subject, basis, message, self._first_seen[key])
+                    finding = AlertCause(kind, "", subject, basis, message, self._first_seen[key])
                     history.fire(self._db, finding, now)
             for key, alert in firing.items():
                 if may_resolve and alert.kind in kinds and key not in showing:

@@ -19,7 +19,7 @@ _LONGEST_PAUSE = 60.0  # seconds between tries
 _MOST_EVENTS = 100  # in one message
 
 
-class Receiver:
+class AlertReceiver:
     """One line of `notify_file`. Its URL may hold a password, so it is never shown or stored."""
 
     def __init__(self, url: str, place: str) -> None:
@@ -74,7 +74,7 @@ class Receiver:
         return True
 
 
-def read(path: Path | None) -> list[Receiver]:
+def read(path: Path | None) -> list[AlertReceiver]:
     if path is None:
         return []
     try:
@@ -84,10 +84,10 @@ def read(path: Path | None) -> list[Receiver]:
     numbers = {url: n for n, url in enumerate(lines, 1) if url and not url.startswith("#")}
     if not numbers:
         raise InputError(f"{path} names no receiver. Give one Apprise URL on each line")
-    return [Receiver(url, f"line {n} of {path.name}") for url, n in numbers.items()]
+    return [AlertReceiver(url, f"line {n} of {path.name}") for url, n in numbers.items()]
 
 
-def register(db: sqlite3.Connection, receivers: list[Receiver]) -> None:
+def register(db: sqlite3.Connection, receivers: list[AlertReceiver]) -> None:
     """A new receiver starts from now, or where one that it replaces, as by a typo, left off."""
     digests = [receiver.digest for receiver in receivers]
     with transaction(db):

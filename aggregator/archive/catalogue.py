@@ -25,7 +25,7 @@ class Signal(Struct, frozen=True):
     kind: Kind = "level"
 
 
-class Sensor(Struct, frozen=True):
+class StoredSensor(Struct, frozen=True):
     """One that is not `active` has left the network, and keeps its series."""
 
     id: int
@@ -62,7 +62,7 @@ def signal(db: sqlite3.Connection, name: str | None) -> Signal:
 
 def sensors(
     db: sqlite3.Connection, signal: str, names: Iterable[str] = (), regions: Collection[int] = ()
-) -> list[Sensor]:
+) -> list[StoredSensor]:
     """A signal's sensors in order of name, or those with one of `names` in one of `regions`."""
     rows = db.execute(
         "SELECT id, name, device, region, latitude, longitude, active FROM sensors "
@@ -75,7 +75,7 @@ def sensors(
         listed = ", ".join(map(str, sorted(numbers))) or "none"
         raise InputError(f"{signal} has no region {min(absent)}. Its regions are: {listed}")
     return [
-        Sensor(row[0], row[1], row[2], row[3], row[4], row[5], bool(row[6]))
+        StoredSensor(row[0], row[1], row[2], row[3], row[4], row[5], bool(row[6]))
         for name, row in known.items()
         if name in wanted and (not regions or row[3] in regions)
     ]

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import compress
 from typing import NamedTuple
 
-from aggregator.archive.catalogue import Sensor, Signal
+from aggregator.archive.catalogue import Signal, StoredSensor
 from aggregator.archive.reader import Archive, Query
 from fedsense.timeline.slots import Step
 
@@ -19,7 +19,7 @@ class Capture(NamedTuple):
     """Of the newest slots that are `due` since a sensor was enrolled, some were `reported`."""
 
     signal: str
-    sensor: Sensor
+    sensor: StoredSensor
     due: int
     reported: int
     silent: bool
@@ -35,14 +35,14 @@ def recent(archive: Archive, now: float) -> Iterator[Capture]:
 
 def _of_signal(archive: Archive, signal: Signal, now: float) -> Iterator[Capture]:
     step = Step(signal.step)
-    by_period: dict[int, dict[Sensor, int | None]] = defaultdict(dict)
+    by_period: dict[int, dict[StoredSensor, int | None]] = defaultdict(dict)
     with archive.connect() as db:
         for id_, name, device, region, period, since in db.execute(
             "SELECT id, name, device, region, coalesce(period, 1), since FROM sensors "
             "WHERE signal = ? AND active ORDER BY name",
             (signal.name,),
         ):
-            by_period[period][Sensor(id_, name, device, region, None, None, True)] = since
+            by_period[period][StoredSensor(id_, name, device, region, None, None, True)] = since
     for period, enrolled in by_period.items():
         stop = step.slot(now - _IN_TRANSIT) // period * period
         recent, lately = stop - RECENT_SLOTS, stop - min(_MISSED_UPDATES * period, _MOST_READ)

@@ -12,7 +12,7 @@ import numpy as np
 from msgspec import Struct
 from scipy.special import ndtri, stdtrit
 
-from aggregator.archive.reader import Archive, Query, Run
+from aggregator.archive.reader import Archive, Query, SeriesRun
 from fedsense.arrays import Floats
 from fedsense.errors import InputError
 from fedsense.readings.stations import Station
@@ -78,11 +78,11 @@ def krige(spot: Station, stations: list[Station], stored: Estimate) -> tuple[flo
     return float(value), float(reach), float(distances[0, 1:].min())
 
 
-def _stations(runs: list[Run]) -> list[Station]:
+def _stations(runs: list[SeriesRun]) -> list[Station]:
     return [Station(run.sensor, run.latitude, run.longitude) for run in runs]
 
 
-def _with_readings(archive: Archive, query: Query, runs: list[Run]) -> Iterator[Run]:
+def _with_readings(archive: Archive, query: Query, runs: list[SeriesRun]) -> Iterator[SeriesRun]:
     """Those with a recent reading. The others' values are only what their neighbours imply."""
     sensors, step = {sensor.name: sensor for sensor in query.sensors}, query.every
     recent = query._replace(start=step.start(step.slot(query.start) - _RECENT_SLOTS))
@@ -92,14 +92,14 @@ def _with_readings(archive: Archive, query: Query, runs: list[Run]) -> Iterator[
             yield run
 
 
-def _has_reading(run: Run) -> bool:
+def _has_reading(run: SeriesRun) -> bool:
     return any(
         reported and quality != "suspect"
         for reported, quality in zip(run.reported, run.quality, strict=True)
     )
 
 
-def _stored_reach(spot: Station, runs: list[Run]) -> float:
+def _stored_reach(spot: Station, runs: list[SeriesRun]) -> float:
     """Sensors' half widths, by inverse square distance. Beside one, the field is no surer."""
     km = distances_km([spot, *_stations(runs)])[0, 1:]
     reaches = [(run.high[0] - run.low[0]) / 2 for run in runs]

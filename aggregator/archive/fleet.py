@@ -19,7 +19,7 @@ from aggregator.training import state
 from fedsense.errors import ProtocolError
 from fedsense.protocol import codec, recovery
 from fedsense.protocol.messages import Hello
-from fedsense.protocol.recovery import Offer, SensorOffer
+from fedsense.protocol.recovery import SensorOffer, SensorOffers
 from fedsense.training.messages import Trust
 
 Condition = Literal["never seen", "silent", "faulty", "late", "unknown", "online", "revoked"]
@@ -34,7 +34,7 @@ class SiteBudget(Struct, frozen=True):
     trust: Trust
 
 
-class Device(Struct, frozen=True):
+class DeviceSummary(Struct, frozen=True):
     """A device of the fleet, as readers see it.
 
     `completeness` is the share of its sensors' last 24 slots in which they had a reading.
@@ -59,7 +59,7 @@ class Device(Struct, frozen=True):
         return max(settings + ([self.training.epsilon] if self.training else []), default=None)
 
 
-def devices(archive: Archive, captures: Iterable[Capture]) -> list[Device]:
+def devices(archive: Archive, captures: Iterable[Capture]) -> list[DeviceSummary]:
     liveness = Liveness.of(archive)
     heard = status.devices(liveness.hearing)
     with archive.connect() as db:
@@ -76,7 +76,7 @@ def devices(archive: Archive, captures: Iterable[Capture]) -> list[Device]:
         problems = device.problems or (_silences(own) if presence == "online" else ())
         due, offer = sum(capture.due for capture in own), _offer(hellos.get(name, b""))
         found.append(
-            Device(
+            DeviceSummary(
                 name=name,
                 presence=presence,
                 condition=_condition(presence, device.last_seen, problems),
@@ -105,18 +105,18 @@ def _silences(captures: list[Capture]) -> tuple[str, ...]:
 
 
 @lru_cache(MOST_DEVICES)
-def _offer(hello: bytes) -> Offer | None:
+def _offer(hello: bytes) -> SensorOffers | None:
     """An unreadable offer is already among the device's problems."""
     with suppress(ProtocolError, KeyError):
-        return codec.decode(codec.decode(hello, Hello).offers[recovery.KIND], Offer)
+        return codec.decode(codec.decode(hello, Hello).offers[recovery.KIND], SensorOffers)
     return None
 
 
 def _budgets(folder: Path) -> dict[str, SiteBudget]:
     with state.reading(folder) as db:
         return {
-            site: SiteBudget(standing.budget, standing.delta, standing.trust)
+            site: SiteBudget(site_status.budget, site_status.delta, site_status.trust)
             for job in state.jobs(db)
-            for site, member in state.members(db, job).items()
-            if (standing := member.standing) is not None
+            for site, history in state.site_histories(db, job).items()
+            if (site_status := history.site_status) is not None
         }

@@ -10,7 +10,7 @@ from itertools import repeat
 import msgspec
 
 from aggregator.archive.catalogue import Signal
-from aggregator.archive.reader import Run
+from aggregator.archive.reader import SeriesRun
 from fedsense.storage.spreadsheet import to_cell
 from fedsense.timeline.slots import moment
 from fedsense.timeline.zones import UTC
@@ -22,7 +22,7 @@ COLUMNS = (
 _POINT = "{" + ",".join(f'"{key}":%s' for key in COLUMNS.split(",")) + "}"
 
 
-def as_csv(signal: Signal, runs: Iterable[Run], zone: tzinfo = UTC) -> Iterator[str]:
+def as_csv(signal: Signal, runs: Iterable[SeriesRun], zone: tzinfo = UTC) -> Iterator[str]:
     yield f"{COLUMNS}\n"
     for run in runs:
         before = repeat(_cells(to_cell(signal.name), to_cell(run.sensor), run.region))
@@ -32,7 +32,7 @@ def as_csv(signal: Signal, runs: Iterable[Run], zone: tzinfo = UTC) -> Iterator[
         yield "\n".join(map(",".join, rows)) + "\n"
 
 
-def as_json(signal: Signal, runs: Iterable[Run], zone: tzinfo = UTC) -> Iterator[str]:
+def as_json(signal: Signal, runs: Iterable[SeriesRun], zone: tzinfo = UTC) -> Iterator[str]:
     """One object, whose `points` have the CSV's columns as their keys."""
     yield f'{{"signal":{_json(signal.name)},"unit":{_json(signal.unit)},"points":['
     for number, run in enumerate(runs):
@@ -40,7 +40,7 @@ def as_json(signal: Signal, runs: Iterable[Run], zone: tzinfo = UTC) -> Iterator
     yield "]}\n"
 
 
-def as_geojson(signal: Signal, runs: Iterable[Run], zone: tzinfo = UTC) -> Iterator[str]:
+def as_geojson(signal: Signal, runs: Iterable[SeriesRun], zone: tzinfo = UTC) -> Iterator[str]:
     """A feature for each sensor and time (RFC 7946), with the CSV's columns as its properties."""
     yield '{"type":"FeatureCollection","features":['
     for number, run in enumerate(runs):
@@ -58,7 +58,7 @@ def geometry(latitude: float | None, longitude: float | None) -> dict[str, objec
     return {"type": "Point", "coordinates": [east, latitude]}
 
 
-def as_table(signal: Signal, runs: Iterable[Run], zone: tzinfo = UTC) -> Iterator[str]:
+def as_table(signal: Signal, runs: Iterable[SeriesRun], zone: tzinfo = UTC) -> Iterator[str]:
     title = f"{signal.name} ({signal.unit})" if signal.unit else signal.name
     yield (
         f"{title}, with its 90% interval{'' if zone is UTC else f'. Times are in {zone}'}\n"
@@ -76,7 +76,7 @@ def as_table(signal: Signal, runs: Iterable[Run], zone: tzinfo = UTC) -> Iterato
         )
 
 
-def _points(signal: Signal, run: Run, zone: tzinfo) -> Iterator[str]:
+def _points(signal: Signal, run: SeriesRun, zone: tzinfo) -> Iterator[str]:
     times = (f'"{iso(time, zone)}"' for time in run.time)
     before = map(repeat, map(_json, (signal.name, run.sensor, run.region)))
     after = map(repeat, map(_json, (signal.unit, run.latitude, run.longitude)))
@@ -84,7 +84,7 @@ def _points(signal: Signal, run: Run, zone: tzinfo) -> Iterator[str]:
     return map(_POINT.__mod__, zip(*columns, strict=False))
 
 
-def _figures(run: Run) -> list[list[str]]:
+def _figures(run: SeriesRun) -> list[list[str]]:
     uncertainty = [(high - low) / 2 for low, high in zip(run.low, run.high, strict=True)]
     return list(map(_each, (run.value, run.low, run.high, uncertainty, run.reported, run.final)))
 

@@ -31,7 +31,7 @@ class Forecast(Struct, frozen=True):
     chance: Sequence[float] | None
 
 
-class Score(Struct, frozen=True):
+class ForecastScore(Struct, frozen=True):
     """Mean absolute errors of `count` recent forecasts, for the slot that ends `ahead` seconds on.
 
     `coverage` is the share of readings that were inside the 90% interval.
@@ -44,14 +44,14 @@ class Score(Struct, frozen=True):
     coverage: float
 
 
-class Outlook(Struct, frozen=True):
+class StoredForecast(Struct, frozen=True):
     signal: Signal
     limit: float | None
     forecasts: list[Forecast]
-    scores: list[Score]
+    scores: list[ForecastScore]
 
 
-def outlook(archive: Archive, selection: Selection, limit: float | None = None) -> Outlook:
+def outlook(archive: Archive, selection: Selection, limit: float | None = None) -> StoredForecast:
     if limit is not None and not math.isfinite(limit):
         raise InputError("a limit must be a number")
     query, found = archive.resolve(selection), []
@@ -60,7 +60,7 @@ def outlook(archive: Archive, selection: Selection, limit: float | None = None) 
     stop = LATEST if selection.stop is None else selection.stop
     with archive.connect() as db:
         if db.execute("PRAGMA user_version").fetchone() == (1,):
-            return Outlook(query.signal, limit, [], [])
+            return StoredForecast(query.signal, limit, [], [])
         for number, times, table in archive.source.forecasts(db, query.signal, [*sensors.values()]):
             sensor, part = sensors[number], slice(*(bisect_left(times, t) for t in (start, stop)))
             if times[part]:
@@ -68,15 +68,16 @@ def outlook(archive: Archive, selection: Selection, limit: float | None = None) 
                 value, low, high = table[:, part].tolist()
                 where = sensor.name, sensor.latitude, sensor.longitude
                 found.append(Forecast(*where, times[0], times[part], value, low, high, chance))
-        return Outlook(query.signal, limit, found, _scores(db, query.signal.name))
+        return StoredForecast(query.signal, limit, found, _scores(db, query.signal.name))
 
 
-def _scores(db: sqlite3.Connection, signal: str) -> list[Score]:
+def _scores(db: sqlite3.Connection, signal: str) -> list[ForecastScore]:
     rows = db.execute(
         "SELECT ahead, sum(count), sum(error), sum(last_reading_error), sum(covered) "
         "FROM forecast_scores WHERE signal = ? AND count GROUP BY ahead ORDER BY ahead",
         (signal,),
     )
     return [
-        Score(ahead, n, error / n, last / n, covered / n) for ahead, n, error, last, covered in rows
+        ForecastScore(ahead, n, error / n, last / n, covered / n)
+        for ahead, n, error, last, covered in rows
     ]

@@ -9,14 +9,14 @@ from typing import Any
 import msgspec
 
 from aggregator.archive.formats import geometry, iso
-from aggregator.archive.outlook import Outlook
+from aggregator.archive.outlook import StoredForecast
 from fedsense.storage.spreadsheet import to_cell
 from fedsense.timeline.slots import Step
 
 COLUMNS = "time,signal,sensor,issued,value,low,high,chance,unit,latitude,longitude"
 
 
-def as_text(outlook: Outlook, form: str, zone: tzinfo) -> str:
+def as_text(outlook: StoredForecast, form: str, zone: tzinfo) -> str:
     points, signal = list(_points(outlook, zone)), outlook.signal
     if form == "table":
         return "".join(f"{line}\n" for line in _table(outlook, points))
@@ -41,7 +41,7 @@ def as_text(outlook: Outlook, form: str, zone: tzinfo) -> str:
     return f"{msgspec.json.encode(document).decode()}\n"
 
 
-def _points(outlook: Outlook, zone: tzinfo) -> Iterator[dict[str, Any]]:
+def _points(outlook: StoredForecast, zone: tzinfo) -> Iterator[dict[str, Any]]:
     signal, keys = outlook.signal, COLUMNS.split(",")
     for each in outlook.forecasts:
         before = signal.name, each.sensor, iso(each.issued, zone)
@@ -51,7 +51,7 @@ def _points(outlook: Outlook, zone: tzinfo) -> Iterator[dict[str, Any]]:
             yield dict(zip(keys, (iso(time, zone), *before, *figures, *after), strict=True))
 
 
-def _table(outlook: Outlook, points: list[dict[str, Any]]) -> Iterator[str]:
+def _table(outlook: StoredForecast, points: list[dict[str, Any]]) -> Iterator[str]:
     signal, limit = outlook.signal, outlook.limit
     unit = f" ({signal.unit})" if signal.unit else ""
     yield f"Forecast of {signal.name}{unit}, with its 90% interval"

@@ -18,9 +18,9 @@ from msgspec.structs import astuple, replace
 from aggregator import status
 from aggregator.archive import catalogue, means
 from aggregator.archive.calendar import Calendar
-from aggregator.archive.catalogue import Sensor, Signal
+from aggregator.archive.catalogue import Signal, StoredSensor
 from aggregator.archive.selection import EARLIEST, LATEST, Selection, round_step
-from aggregator.archive.sources import AllShards, OwnStore, Source
+from aggregator.archive.sources import AllShards, OwnStore, SeriesSource
 from aggregator.store import positions, schema
 from aggregator.store.positions import FormerPosition
 from fedsense.errors import InputError, OperationError
@@ -46,7 +46,7 @@ _AS_VERSION_2 = """
 """
 
 
-class Run(Struct, frozen=True):
+class SeriesRun(Struct, frozen=True):
     """Points of one sensor, in columns. `low` and `high` bound the 90% interval.
 
     `reported` is the share of a point's slots in which the sensor had a reading, and `observed` is
@@ -72,7 +72,7 @@ class Run(Struct, frozen=True):
     def columns(self) -> tuple[Sequence[Any], ...]:
         return astuple(self)[2:-2]
 
-    def part(self, points: slice) -> "Run":
+    def part(self, points: slice) -> "SeriesRun":
         columns = zip(self.__struct_fields__[2:-2], self.columns, strict=True)
         return replace(self, **{name: column[points] for name, column in columns})
 
@@ -81,7 +81,7 @@ class Query(NamedTuple):
     """A `Selection`, checked and resolved against the store."""
 
     signal: Signal
-    sensors: list[Sensor]
+    sensors: list[StoredSensor]
     start: int
     stop: int
     every: Step
@@ -89,7 +89,7 @@ class Query(NamedTuple):
 
 
 class Archive:
-    def __init__(self, folder: Path, source: Source) -> None:
+    def __init__(self, folder: Path, source: SeriesSource) -> None:
         self.folder, self.source = folder, source
 
     @classmethod
@@ -152,7 +152,7 @@ class Archive:
         slot = query.every.slot(query.stop - 1 if time is None else time)
         return query._replace(start=query.every.start(slot), stop=query.every.start(slot + 1))
 
-    def read(self, query: Query) -> Iterator[Run]:
+    def read(self, query: Query) -> Iterator[SeriesRun]:
         """The query's points, by sensor and then by time. A long series comes in several runs."""
         step, every = Step(query.signal.step), query.every
         slots = max(1, (query.stop - query.start + every.seconds) // step.seconds)
@@ -172,7 +172,7 @@ class Archive:
                     start = self.source.first(db, query.signal.name, stop) if skip else stop
                 yield from runs
 
-    def _read_piece(self, db: sqlite3.Connection, piece: Query) -> list[Run]:
+    def _read_piece(self, db: sqlite3.Connection, piece: Query) -> list[SeriesRun]:
         signal, sensors, start, stop, every, zone = piece
         self.source.load(db, signal.name, sensors, start, stop)
         select = _SLOTS
@@ -181,7 +181,7 @@ class Archive:
             edges = Calendar(every, zone).edges(start, stop)
             db.execute("CREATE TEMP TABLE spans (start INTEGER PRIMARY KEY, stop INTEGER)")
             db.executemany("INSERT INTO spans VALUES (?, ?)", pairwise(edges))
-        runs: list[Run] = []
+        runs: list[SeriesRun] = []
         moves = positions.former(db)
         for sensor in sensors:
             rows = db.execute(select, (sensor.id, start, stop)).fetchall()
@@ -189,7 +189,7 @@ class Archive:
                 time, value, low, high, reported, final, quality, observed = zip(*rows, strict=True)
                 figures = value, low, high, reported, list(map(bool, final)), quality, observed
                 position = sensor.latitude, sensor.longitude
-                run = Run(sensor.name, sensor.region, time, *figures, *position)
+                run = SeriesRun(sensor.name, sensor.region, time, *figures, *position)
                 runs += _by_position(run, moves[sensor.id]) if sensor.id in moves else [run]
         return runs
 
@@ -198,7 +198,7 @@ class Archive:
         return replace(signal, first=first, last=last)
 
 
-def _by_position(run: Run, former: list[FormerPosition]) -> Iterator[Run]:
+def _by_position(run: SeriesRun, former: list[FormerPosition]) -> Iterator[SeriesRun]:
     first = 0
     for until, latitude, longitude in former:
         if (stop := bisect_left(run.time, until)) > first:

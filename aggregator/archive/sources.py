@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
-from aggregator.archive.catalogue import Sensor, Signal
+from aggregator.archive.catalogue import Signal, StoredSensor
 from aggregator.archive.selection import EARLIEST, LATEST
 from aggregator.store import bounds, forecasts
 from fedsense.arrays import Floats
@@ -23,7 +23,7 @@ _BEHIND = 86_400  # seconds
 _SPAN = "signal = $signal AND time >= $start AND time < $stop"
 
 
-class Source(Protocol):
+class SeriesSource(Protocol):
     def first(self, db: sqlite3.Connection, signal: str, start: int = EARLIEST) -> int | None:
         """The time of the signal's oldest slot from `start` on."""
 
@@ -31,12 +31,17 @@ class Source(Protocol):
         """The time of its newest."""
 
     def load(
-        self, db: sqlite3.Connection, signal: str, sensors: Sequence[Sensor], start: int, stop: int
+        self,
+        db: sqlite3.Connection,
+        signal: str,
+        sensors: Sequence[StoredSensor],
+        start: int,
+        stop: int,
     ) -> None:
         """See that `series` on this fresh connection holds these sensors' slots."""
 
     def forecasts(
-        self, db: sqlite3.Connection, signal: Signal, sensors: Sequence[Sensor]
+        self, db: sqlite3.Connection, signal: Signal, sensors: Sequence[StoredSensor]
     ) -> Forecasts:
         """The newest of each sensor that has one, in the order given."""
 
@@ -51,12 +56,17 @@ class OwnStore:
         return self._end(db, "max", signal, EARLIEST)
 
     def load(
-        self, db: sqlite3.Connection, signal: str, sensors: Sequence[Sensor], start: int, stop: int
+        self,
+        db: sqlite3.Connection,
+        signal: str,
+        sensors: Sequence[StoredSensor],
+        start: int,
+        stop: int,
     ) -> None:
         pass
 
     def forecasts(
-        self, db: sqlite3.Connection, signal: Signal, sensors: Sequence[Sensor]
+        self, db: sqlite3.Connection, signal: Signal, sensors: Sequence[StoredSensor]
     ) -> Forecasts:
         newest = "SELECT issued, step, estimate FROM forecasts WHERE sensor = ? ORDER BY 1 DESC"
         for sensor in sensors:
@@ -83,7 +93,12 @@ class AllShards:
         return max(self._ends(db, "last", signal, EARLIEST), default=None)
 
     def load(
-        self, db: sqlite3.Connection, signal: str, sensors: Sequence[Sensor], start: int, stop: int
+        self,
+        db: sqlite3.Connection,
+        signal: str,
+        sensors: Sequence[StoredSensor],
+        start: int,
+        stop: int,
     ) -> None:
         from aggregator.store.influx import any_sensor  # slow to import
 
@@ -114,7 +129,7 @@ class AllShards:
             )
 
     def forecasts(
-        self, db: sqlite3.Connection, signal: Signal, sensors: Sequence[Sensor]
+        self, db: sqlite3.Connection, signal: Signal, sensors: Sequence[StoredSensor]
     ) -> Forecasts:
         from aggregator.store.influx import MOST_SENSORS, any_sensor  # slow to import
 

@@ -100,7 +100,7 @@ def run(args: argparse.Namespace) -> None:
 def _inherit(args: argparse.Namespace, old: Predecessor) -> None:
     """Take from a replaced device what the command line leaves unsaid, its noise above all."""
     sensors = {sensor["signal"]: sensor for sensor in old.sensors}
-    args.signal = args.signal or list(old.claims.stations) or None
+    args.signal = args.signal or list(old.ownership.stations) or None
     sensors = {name: sensors[name] for name in args.signal or () if name in sensors}
     if sensors and not args.source:
         args.source = [f"{name}={json.dumps(s['source'])}" for name, s in sensors.items()]

@@ -12,7 +12,7 @@ import msgspec
 
 from aggregator.archive import formats
 from aggregator.archive.catalogue import Signal
-from aggregator.archive.reader import Run
+from aggregator.archive.reader import SeriesRun
 from aggregator.commands import reading
 from aggregator.commands.arguments import add_output_arguments
 from fedsense.errors import InputError
@@ -69,25 +69,25 @@ def _forecast(args: argparse.Namespace, form: str, zone: tzinfo) -> None:
         found = outlook.outlook(reading.archive(args), reading.selection(args), args.limit)
     else:
         answer = _client(args).get("forecast", **_wanted(args), above=args.limit)
-        found = msgspec.convert(answer, outlook.Outlook)
+        found = msgspec.convert(answer, outlook.StoredForecast)
     with reading.output(args.output) as output:
         output.write(outlook_formats.as_text(found, form, zone))
     if not found.forecasts:
         print(f"{found.signal.name} has no forecast of that yet.", file=sys.stderr)
 
 
-def _local(args: argparse.Namespace) -> tuple[Signal, Iterable[Run]]:
+def _local(args: argparse.Namespace) -> tuple[Signal, Iterable[SeriesRun]]:
     archive, every = reading.archive(args), None if args.every is None else Step(args.every)
     query = archive.resolve(reading.selection(args)._replace(every=every))
     return query.signal, archive.read(query)
 
 
-def _remote(args: argparse.Namespace) -> tuple[Signal, Iterable[Run]]:
+def _remote(args: argparse.Namespace) -> tuple[Signal, Iterable[SeriesRun]]:
     pages = _client(args).pages(**_wanted(args), last=args.last, every=args.every)
     first = next(pages)
     if any("quality" not in run for run in first["series"]):
         raise InputError(f"{args.url} runs an older fedsense. Upgrade it, or query it with its own")
-    runs = (Run(**run) for page in chain([first], pages) for run in page["series"])
+    runs = (SeriesRun(**run) for page in chain([first], pages) for run in page["series"])
     return msgspec.convert(first["signal"], Signal), runs
 
 
@@ -105,7 +105,7 @@ def _wanted(args: argparse.Namespace) -> dict[str, object]:
     return {key: vars(args)[key] for key in keys}
 
 
-def _noting_none(signal: Signal, runs: Iterable[Run]) -> Iterator[Run]:
+def _noting_none(signal: Signal, runs: Iterable[SeriesRun]) -> Iterator[SeriesRun]:
     run = None
     for run in runs:
         yield run

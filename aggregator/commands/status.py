@@ -18,6 +18,7 @@ from aggregator.store.health import SensorProblem
 from fedsense.config import settings
 
 _MOST_LINES = 20
+_HARMLESS = ("repeated", "stale")  # a sound device sends these whenever an answer is slow
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -64,8 +65,8 @@ def _shard(name: str, shard: ShardStatus, now: float) -> Iterator[str]:
         fault = f" ({outbox.error})" if outbox.error else ""
         waiting = f"{outbox.depth:,} points wait for InfluxDB{fault}"
         yield f"  Outbox: {waiting}, {outbox.rejected:,} rejected"
-    if shard.dropped:
-        yield "  Dropped messages: " + ", ".join(f"{n} {why}" for why, n in shard.dropped.items())
+    if dropped := [f"{n} {why}" for why, n in shard.dropped.items() if why not in _HARMLESS]:
+        yield f"  Dropped messages: {', '.join(dropped)}"
     for group in shard.groups:
         yield from _group(group)
 

@@ -60,18 +60,18 @@ def enrol(
                 "To replace its keys, run `fedsense rotate`. To replace the device, revoke it first"
             )
         new = {
-            station.sensor: (like.files, like.claims)
+            station.sensor: (like.files, like.ownership)
             if like
             else (bundles.settings(station, sensing, ledger), _claims(station, sensing))
             for station in stations
             if station.sensor not in known
         }
-        _check_unclaimed(ledger, None, *(claims for _, claims in new.values()))
+        _check_unowned(ledger, None, *(ownership for _, ownership in new.values()))
         ca, issuer, rng = authority(layout), Issuer.load(layout.issuer), Randomness()
         out.mkdir(0o700, parents=True, exist_ok=True)
         taken = {path.name.lower() for path in out.iterdir()}
         made = {}
-        for name, (files, claims) in new.items():
+        for name, (files, ownership) in new.items():
             made[name] = folder = out / bundles.folder_name(name, taken)
             taken.add(folder.name.lower())
             username = new_username(name)
@@ -79,7 +79,7 @@ def enrol(
             keys = bundles.keys(ca.trusted, issued, issuer.issue(name, rng))
             bundles.write(folder, {file: text.encode() for file, text in files.items()} | keys)
             ledger.devices[name] = EnrolledDevice(
-                username, issued.serial, str(folder), claims, files
+                username, issued.serial, str(folder), ownership, files
             )
         reloaded = publish(layout, ledger, ca)
         sensors = sum(bool(device.enrolment.stations) for device in ledger.active.values())
@@ -95,7 +95,7 @@ def restation(layout: Layout, name: str, listed: Sequence[HubStation]) -> Path |
             return None
         stations = tuple(each.station for each in listed)
         device.enrolment = replace(device.enrolment, stations=dict.fromkeys(served, stations))
-        _check_unclaimed(ledger, name, device.enrolment)
+        _check_unowned(ledger, name, device.enrolment)
         Path(device.bundle).mkdir(0o700, parents=True, exist_ok=True)
         path = Path(device.bundle) / bundles.HUB_STATIONS
         write_bytes(path, table := hub_stations.as_csv(listed), SECRET)
@@ -145,8 +145,8 @@ def _claims(device: Station, sensing: bundles.Sensing | None) -> Enrolment:
     return Enrolment({s.name: sensing.stations(device) for s in sensing.signals} if sensing else {})
 
 
-def _check_unclaimed(ledger: Enrolments, name: str | None, *claims: Enrolment) -> None:
-    """No device but `name` may have been enrolled for any of the sensors in `claims`."""
+def _check_unowned(ledger: Enrolments, name: str | None, *ownership: Enrolment) -> None:
+    """No device but `name` may have been enrolled for any of the sensors in `ownership`."""
     owners = {
         (signal, station.sensor): other
         for other, device in ledger.active.items()
@@ -154,7 +154,7 @@ def _check_unclaimed(ledger: Enrolments, name: str | None, *claims: Enrolment) -
         for signal, stations in device.enrolment.stations.items()
         for station in stations
     }
-    for signal, stations in (item for claim in claims for item in claim.stations.items()):
+    for signal, stations in (item for owned in ownership for item in owned.stations.items()):
         for station in stations:
             if owner := owners.get((signal, station.sensor)):
                 raise InputError(

@@ -26,7 +26,7 @@ class Predecessor(NamedTuple):
     """
 
     station: Station
-    claims: Enrolment
+    ownership: Enrolment
     files: dict[str, str]
 
     @property
@@ -50,9 +50,9 @@ class Predecessor(NamedTuple):
     def at(self, station: Station) -> "Predecessor":
         """The same, with its own sensors at `station`'s position."""
         own = station.sensor
-        claims = {
+        ownership = {
             signal: tuple(station if each.sensor == own else each for each in stations)
-            for signal, stations in self.claims.stations.items()
+            for signal, stations in self.ownership.stations.items()
         }
         config, files = self.config, self.files
         position = {"latitude": str(station.latitude), "longitude": str(station.longitude)}
@@ -63,7 +63,7 @@ class Predecessor(NamedTuple):
             files = files | {
                 bundles.CONFIG: bundles.as_yaml(bundles.SENSOR_HEADING, config).decode()
             }
-        return Predecessor(station, Enrolment(claims), files)
+        return Predecessor(station, Enrolment(ownership), files)
 
 
 def predecessor(layout: Layout, name: str) -> Predecessor | None:

@@ -29,9 +29,9 @@ from fedsense.protocol.recovery import (
     Acks,
     Batch,
     FieldRequest,
-    Fit,
+    FitAnswer,
     FromDevice,
-    Offer,
+    SensorOffers,
     ToDevice,
     Updates,
 )
@@ -91,7 +91,7 @@ class RecoveryJob:
         return [region.status() for region in self.regions.values()]
 
     def offered(self, device: str, offer: bytes | None) -> list[str]:
-        parsed = None if offer is None else codec.decode(offer, Offer)
+        parsed = None if offer is None else codec.decode(offer, SensorOffers)
         self._metered.discard(device)
         if parsed is not None and parsed.metered:
             self._metered.add(device)
@@ -106,7 +106,7 @@ class RecoveryJob:
             case Updates():
                 self._check(message)
                 self._inbox.append((device, message))
-            case Fit():
+            case FitAnswer():
                 self._locate(device, (message.signal, message.sensor))[1].receive(message)
             case FieldRequest():
                 sensor, region = self._locate(device, (message.signal, message.sensor))

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 from fedsense.errors import ProtocolError
 from fedsense.protocol import codec
-from fedsense.protocol.recovery import Fit, Grid, Tasks, ToDevice
+from fedsense.protocol.recovery import FitAnswer, ModelSlots, Tasks, ToDevice
 from fedsense.recovery.by_kind import solver_for
 from fedsense.recovery.observations import checksum
 from fedsense.recovery.solver import Observed, Solver
@@ -39,7 +39,12 @@ class Learning:
     """
 
     def __init__(
-        self, model: Any, observed: Observed, grid: Grid, owners: Mapping[str, str], to: Devices
+        self,
+        model: Any,
+        observed: Observed,
+        grid: ModelSlots,
+        owners: Mapping[str, str],
+        to: Devices,
     ) -> None:
         self.model, self.rounds = model, 0
         self.awaited: dict[str, str] = {}
@@ -69,7 +74,7 @@ class Learning:
         self.rounds += 1
         return now
 
-    def receive(self, answer: Fit, now: float) -> None:
+    def receive(self, answer: FitAnswer, now: float) -> None:
         """Take a sensor's fit, or raise `ProtocolError`."""
         if answer.label != self._label or answer.sensor not in self.awaited:
             repeated = answer.label == self._label and answer.sensor in self._fits

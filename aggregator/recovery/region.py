@@ -14,11 +14,11 @@ from aggregator.recovery.learning import Devices, Learning
 from aggregator.recovery.region_store import RegionStore, Snapshot
 from aggregator.recovery.registry import RegisteredSensor
 from aggregator.recovery.results import Results
-from aggregator.recovery.schedule import CONTEXT, FIT_WINDOW, Purpose, Schedule, Work
+from aggregator.recovery.schedule import CONTEXT, FIT_WINDOW, Purpose, RegionSchedule, Work
 from aggregator.status import GroupStatus
 from aggregator.store.health import RegionHealth
 from fedsense.errors import ProtocolError
-from fedsense.protocol.recovery import KIND, Fit, Span
+from fedsense.protocol.recovery import KIND, FitAnswer, Span
 from fedsense.recovery.federation import run_rounds
 from fedsense.timeline.clock import Clock
 from fedsense.timeline.slots import moment
@@ -67,7 +67,7 @@ class Region:
         self.arrivals.newest = {sensor: last for sensor, (_, last) in extents.items()}
         origin = min((first for first, _ in extents.values()), default=None)
         tracked = store.tracked() or min(origin or closed, closed)
-        self.schedule = schedule = Schedule(store.signal.lag, tracked, store.longest_window)
+        self.schedule = schedule = RegionSchedule(store.signal.lag, tracked, store.longest_window)
         schedule.origin, schedule.stale = origin, True
         for span in store.pending():
             schedule.add_pending(*span)
@@ -132,7 +132,7 @@ class Region:
         self.schedule.outdated = True
         self._checkups.revised(slots[0])
 
-    def receive(self, answer: Fit) -> None:
+    def receive(self, answer: FitAnswer) -> None:
         if self.background is None:
             raise ProtocolError("stale", "no round is open")
         self.background.learning.receive(answer, self._clock.monotonic())

@@ -20,7 +20,7 @@ from aggregator.store import adjustments, forecasts, health, observations, serie
 from fedsense.arrays import Flags, Floats, Integers
 from fedsense.errors import ProtocolError
 from fedsense.protocol import codec
-from fedsense.protocol.recovery import Grid, Span
+from fedsense.protocol.recovery import ModelSlots, Span
 from fedsense.readings.kinds import to_plain
 from fedsense.readings.stations import Station
 from fedsense.recovery.by_kind import solver_for
@@ -36,7 +36,7 @@ class Snapshot(NamedTuple):
     """A window's observations at one moment: adjusted for the solver, and as they arrived."""
 
     sensors: Sequence[RegisteredSensor]
-    grid: Grid
+    grid: ModelSlots
     window: Window
     observed: Observed
     times: Integers
@@ -106,7 +106,7 @@ class RegionStore:
 
     def read(self, slots: range) -> Snapshot:
         signal, kind = self.signal, self.signal.kind_in_force
-        grid = Grid(signal.name, signal.solver, kind, slots.start, len(slots), self.stride)
+        grid = ModelSlots(signal.name, signal.solver, kind, slots.start, len(slots), self.stride)
         times = self._times(slots)
         arrived, adjusted, noisy, observed = self._observations(signal, self.sensors, times)
         if kind == "total":  # a silent meter carries on from its stored value

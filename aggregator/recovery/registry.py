@@ -9,7 +9,7 @@ from msgspec import Struct
 from aggregator.recovery.placement import place
 from aggregator.roster import Roster
 from aggregator.settings import SignalSettings
-from fedsense.protocol.recovery import Offer, SensorOffer
+from fedsense.protocol.recovery import SensorOffer, SensorOffers
 from fedsense.readings.stations import Station
 from fedsense.readings.units import same_unit
 
@@ -58,7 +58,7 @@ class Registry:
         self._reviewed: set[str] = set()
         self._roster: Roster = {}
         self._enrolled: dict[Key, str] = {}
-        self._claimed = {
+        self._owners = {
             (signal, name): sensor.entry.device
             for signal, sensors in self.sensors.items()
             for name, sensor in sensors.items()
@@ -69,13 +69,13 @@ class Registry:
         sensor = self.sensors[key[0]].get(key[1]) if key in self.offers.get(device, ()) else None
         return sensor if sensor and sensor.own and sensor.entry.device == device else None
 
-    def review(self, device: str, offer: Offer | None, roster: Roster) -> list[str]:
+    def review(self, device: str, offer: SensorOffers | None, roster: Roster) -> list[str]:
         """Replace a device's sensors by those in `offer`, and say which are refused, and why."""
         self._follow(roster)
         self._reviewed.add(device)
         for key in self.offers.pop(device, {}):
-            if self._claimed.get(key) == device:
-                del self._claimed[key]
+            if self._owners.get(key) == device:
+                del self._owners[key]
         if offer is None:
             return []
         accepted = self.offers[device] = {}
@@ -85,7 +85,7 @@ class Registry:
             if fault := self._fault(device, sensor):
                 complaints.append(f"sensor {sensor.sensor} ({sensor.signal}) is ignored: {fault}")
             else:
-                accepted[key], self._claimed[key] = sensor, device
+                accepted[key], self._owners[key] = sensor, device
         return complaints
 
     def plan(self, signal: str, roster: Roster) -> list[Entry]:
@@ -176,7 +176,7 @@ class Registry:
             )
         if sensor.kind != signal.kind_in_force:
             return f"its `kind` is {sensor.kind}, and the signal's is {signal.kind_in_force}"
-        owner = self._enrolled.get(key) or self._claimed.get(key, device)
+        owner = self._enrolled.get(key) or self._owners.get(key, device)
         revoked = owner in self._roster and self._roster[owner].revoked
         if owner != device and not revoked:
             return "another device has a sensor of that name"

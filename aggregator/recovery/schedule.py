@@ -38,7 +38,7 @@ class Work(NamedTuple):
     stored: range
 
 
-class Schedule:
+class RegionSchedule:
     def __init__(self, lag: int, tracked: int, longest_history: int = LONGEST_HISTORY) -> None:
         self.lag, self._longest_history = lag, longest_history
         self.tracked = tracked

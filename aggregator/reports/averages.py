@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from aggregator.archive.calendar import Calendar
-from aggregator.archive.reader import Run
+from aggregator.archive.reader import SeriesRun
 from fedsense.arrays import Floats, Integers
 from fedsense.timeline.slots import HOUR, Step
 
@@ -39,7 +39,7 @@ class Averages(NamedTuple):
     own_error: Floats
 
     @classmethod
-    def of_slots(cls, runs: Iterable[Run], step: Step) -> "Averages":
+    def of_slots(cls, runs: Iterable[SeriesRun], step: Step) -> "Averages":
         times, tables = [np.zeros(0, np.int64)], [np.zeros((5, 0))]
         for run in runs:
             believed = (np.array(run.reported) > 0) & (np.array(run.quality, object) != "suspect")

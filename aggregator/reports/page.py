@@ -5,7 +5,7 @@ from pathlib import Path
 from string import Template
 
 from aggregator.reports import tables
-from aggregator.reports.report import Report
+from aggregator.reports.report import SignalReport
 from aggregator.reports.tables import ReportTable
 
 _MOST_DAYS = 50_000  # rows, which a browser still lays out in a few seconds
@@ -27,7 +27,7 @@ _HEADINGS = {
 }
 
 
-def page(report: Report) -> str:
+def page(report: SignalReport) -> str:
     parts = {name: _by_sensor(tables.table(report, name)) for name in ("percentiles", "months")}
     days, counts = tables.table(report, "days"), tables.table(report, "counts")
     facts = tables.facts(report).items()

@@ -10,7 +10,7 @@ from msgspec import Struct
 from scipy.special import ndtr
 
 from aggregator.archive.formats import iso
-from aggregator.archive.reader import Archive, Query, Run
+from aggregator.archive.reader import Archive, Query, SeriesRun
 from aggregator.archive.selection import Selection
 from aggregator.reports.averages import Z90, Averages, edges, hourly
 from aggregator.reports.limits import DAY, EIGHT_HOURS, YEAR, Limit, period
@@ -87,7 +87,7 @@ class SensorReport(Struct, frozen=True):
     days: list[Day]
 
 
-class Report(Struct, frozen=True):
+class SignalReport(Struct, frozen=True):
     signal: str
     unit: str
     timezone: str
@@ -102,7 +102,7 @@ def build(
     selection: Selection,
     limits: Sequence[Limit],
     percentiles: Sequence[float] = PERCENTILES,
-) -> Report:
+) -> SignalReport:
     query = archive.resolve(selection._replace(every=None, points=None))
     signal, step = query.signal, Step(query.signal.step)
     if signal.first is None or signal.last is None:
@@ -133,11 +133,11 @@ def build(
         for s in query.sensors
     ]
     ends = iso(query.start, query.zone), iso(query.stop, query.zone)
-    return Report(signal.name, signal.unit, str(query.zone), *ends, list(limits), sensors)
+    return SignalReport(signal.name, signal.unit, str(query.zone), *ends, list(limits), sensors)
 
 
 class _SensorFigures:
-    def __init__(self, query: Query, sensor: str, runs: list[Run]) -> None:
+    def __init__(self, query: Query, sensor: str, runs: list[SeriesRun]) -> None:
         self._sensor, self._step, self._zone = sensor, Step(query.signal.step), query.zone
         self._start, self._stop = query.start, query.stop
         before = query.start - _REACH

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TextIO
 
 from msgspec.structs import astuple
 
-from aggregator.reports.report import Count, Day, Mean, Percentile, Report, SensorReport
+from aggregator.reports.report import Count, Day, Mean, Percentile, SensorReport, SignalReport
 from fedsense.errors import InputError
 from fedsense.storage.spreadsheet import to_cell
 
@@ -21,7 +21,7 @@ class ReportTable(NamedTuple):
     rows: list[tuple[Any, ...]]
 
 
-def table(report: Report, name: str) -> ReportTable:
+def table(report: SignalReport, name: str) -> ReportTable:
     if name == "sensors":
         own = slice(-len(_PARTS))
         return ReportTable(
@@ -31,7 +31,7 @@ def table(report: Report, name: str) -> ReportTable:
     return ReportTable(("sensor", *_PARTS[name].__struct_fields__), rows)
 
 
-def facts(report: Report) -> dict[str, str]:
+def facts(report: SignalReport) -> dict[str, str]:
     return {
         "Signal": report.signal,
         "Unit": report.unit or "none",
@@ -58,7 +58,7 @@ def shown(column: str, value: Any) -> str:
     return f"{value:g}" if column == "percentile" else str(value)
 
 
-def as_text(report: Report, name: str) -> Iterator[str]:
+def as_text(report: SignalReport, name: str) -> Iterator[str]:
     yield from (f"{fact}: {value}" for fact, value in facts(report).items())
     # The sensors' table has only the first limit's counts.
     for each in (name, "counts") if name == "sensors" and report.limits[1:] else (name,):
@@ -78,7 +78,7 @@ def _aligned(columns: tuple[str, ...], rows: list[tuple[Any, ...]]) -> Iterator[
         yield "  ".join([first.ljust(widths[0]), *map(str.rjust, others, widths[1:])])
 
 
-def write_csv(report: Report, name: str, file: TextIO) -> None:
+def write_csv(report: SignalReport, name: str, file: TextIO) -> None:
     columns, rows = table(report, name)
     writer = csv.writer(file, lineterminator="\n")
     writer.writerow([*columns, "signal", "unit"])
@@ -87,7 +87,7 @@ def write_csv(report: Report, name: str, file: TextIO) -> None:
         writer.writerow(to_cell(cell) if isinstance(cell, str) else cell for cell in cells)
 
 
-def write_workbook(report: Report, path: Path) -> None:
+def write_workbook(report: SignalReport, path: Path) -> None:
     from openpyxl import Workbook  # slow to import
     from openpyxl.cell import WriteOnlyCell
 

@@ -14,12 +14,12 @@ from aggregator.settings import InfluxSettings
 from aggregator.status import OutboxStatus
 from aggregator.store import destination, outbox, points, schema
 from aggregator.store.destination import Destination
-from aggregator.store.feeds import Feed, Forecasts, RoundsFeed
+from aggregator.store.feeds import Forecasts, PointFeed, RoundsFeed
 from aggregator.store.influx import Influx, InfluxError
 from aggregator.store.outbox import Lane, Range
 from aggregator.store.overwrites import Overwrites
 from aggregator.store.points import Stretch
-from aggregator.store.sender import BATCH, Sender
+from aggregator.store.sender import BATCH, PointSender
 from fedsense.errors import InputError, OperationError
 from fedsense.storage.database import transaction
 
@@ -72,13 +72,13 @@ class _Batch(NamedTuple):
 class _Courier:
     def __init__(self, folder: Path, influx: Influx, shard: int) -> None:
         self._folder, self._influx, self._shard = folder, influx, shard
-        self._sender = Sender(influx)
+        self._sender = PointSender(influx)
         self._stopping, self._deadline = threading.Event(), float("inf")
         self._in_touch = False  # whether the last request, and the check before it, went well
         self._failure: str | None = None
         self._refusal: str | None = None  # why points are in the refused lane
-        self._feeds: list[Feed] = [RoundsFeed(folder), Forecasts()]
-        self._feed_refusals: dict[Feed, tuple[float, str]] = {}  # when to try again, and why
+        self._feeds: list[PointFeed] = [RoundsFeed(folder), Forecasts()]
+        self._feed_refusals: dict[PointFeed, tuple[float, str]] = {}  # when to try again, and why
         self._check_at = self._refused_at = self._compact_at = self._rush_ends = 0.0
 
     def status(self, db: sqlite3.Connection) -> OutboxStatus:
@@ -144,7 +144,7 @@ class _Courier:
         self._failure = None
         return bool(feeds) or lane is not None
 
-    def _is_due(self, feed: Feed, now: float) -> bool:
+    def _is_due(self, feed: PointFeed, now: float) -> bool:
         refusal = self._feed_refusals.get(feed)
         return feed.is_due(self._db) if refusal is None else now >= refusal[0]
 
@@ -200,7 +200,7 @@ class _Courier:
             self._refusal = reason
             self._compact()
 
-    def _deliver_feed(self, feed: Feed) -> None:
+    def _deliver_feed(self, feed: PointFeed) -> None:
         lines, bookmark = feed.unsent(self._db)
         self._destination.begin()
         _, reason = self._sender.send(lines)

@@ -21,7 +21,7 @@ class Unsent(NamedTuple):
     bookmark: dict[str, float]
 
 
-class Feed(Protocol):
+class PointFeed(Protocol):
     def is_due(self, db: sqlite3.Connection) -> bool: ...
 
     def pending(self, db: sqlite3.Connection) -> int: ...

@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import astuple
 
-from fedsense.recovery.health.report import Calibration, Health, Problem
+from fedsense.recovery.health.report import GainAndOffset, Health, Problem
 
 SCHEMA = (
     "CREATE TABLE health (signal TEXT, region INTEGER, body BLOB, PRIMARY KEY (signal, region))"
@@ -44,7 +44,7 @@ class SensorHealth(Struct, frozen=True):
     region: int
     assessed: int | None
     problems: list[SensorProblem]
-    calibration: Calibration | None
+    calibration: GainAndOffset | None
     drift_judged: bool
 
 

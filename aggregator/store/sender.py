@@ -25,7 +25,7 @@ class WriteOutcome(NamedTuple):
     reason: str | None
 
 
-class Sender:
+class PointSender:
     def __init__(self, influx: Influx) -> None:
         self._influx = influx
         self._most_lines = BATCH

@@ -25,7 +25,11 @@ class Calibrating:
         """Ask for those that are missing, and return None until there is no more to wait for."""
         learner, offer, now = self._learner, self._learner.record.offer, self._clock.monotonic()
         self._deadline = min(self._deadline, now + learner.settings.timeout)
-        trained = (site for site, member in learner.roster.members.items() if member.rounds)
+        trained = (
+            site
+            for site, site_history in learner.roster.site_histories.items()
+            if site_history.rounds
+        )
         missing = [site for site in trained if site not in self._replies and offer.calibrated]
         given = [reply for reply in self._replies.values() if isinstance(reply, Joined)]
         if self.asking:
@@ -34,7 +38,7 @@ class Calibrating:
             return given
         if now >= self._retry_at and (sites := self._gateways.available(missing, offer.bundle)):
             for site in sites:
-                learner.roster.members[site].asked_to_calibrate = True
+                learner.roster.site_histories[site].asked_to_calibrate = True
             learner.save()
             self.asking, request = True, Calibrate(offer, learner.progress.average)
             self._gateways.ask(self.group, sites, request, self._read, self._answered, timeout)

@@ -16,7 +16,7 @@ from aggregator.training.gateways import ASK_AGAIN, Gateways, Host
 from aggregator.training.learner import Learner
 from aggregator.training.materials import Materials
 from aggregator.training.measuring import Measuring
-from aggregator.training.run import Run
+from aggregator.training.run import JobRun
 from aggregator.training.settings import JobSettings
 from aggregator.training.submissions import CONFIG, Submission
 from fedsense.errors import InputError, ProtocolError
@@ -49,7 +49,7 @@ class TrainingJob:
     ) -> None:
         self._host, self._db, self._folder, self._loader = host, db, folder, loader
         self._gateways = Gateways(host, db)
-        self._runs = {each.record.name: Run(self._gateways, each) for each in learners}
+        self._runs = {each.record.name: JobRun(self._gateways, each) for each in learners}
         self._measurings: dict[str, Measuring] = {}
         self._loads: dict[str, Future[Materials]] = {}
         self._load_again_at: dict[str, float] = {}
@@ -131,7 +131,7 @@ class TrainingJob:
             submissions.move(self._db, name, "waiting", str(error), clock.time())
             return
         learner = Learner(plan.settings, loaded, self._db, self._folder, clock, Randomness())
-        self._runs[name] = Run(self._gateways, learner)
+        self._runs[name] = JobRun(self._gateways, learner)
 
     def _train(self) -> float:
         pause, runs = inf, [self._runs[name] for name in self._jobs if name in self._runs]

@@ -13,7 +13,7 @@ from aggregator.training.materials import Materials
 from aggregator.training.own_epoch import OwnEpoch
 from aggregator.training.roster import Roster
 from aggregator.training.settings import JobSettings
-from aggregator.training.state import Round
+from aggregator.training.state import RoundRecord
 from fedsense.arrays import Floats
 from fedsense.errors import ProtocolError
 from fedsense.privacy import accounting
@@ -22,9 +22,9 @@ from fedsense.protocol import codec
 from fedsense.storage import database, files
 from fedsense.timeline.clock import Clock
 from fedsense.training import aggregation, calibration
-from fedsense.training.aggregation import Part
+from fedsense.training.aggregation import SiteTurn
 from fedsense.training.messages import Joined, Reply
-from fedsense.training.network import Network
+from fedsense.training.network import NeuralNetwork
 from fedsense.training.progress import Optimiser, Progress
 from fedsense.training.records import Records
 
@@ -49,7 +49,7 @@ class Learner:
         self.record, job = state.job(db, settings.name), submissions.named(db, settings.name)
         self.state, self.detail, self.has_started = job.state, job.detail, job.started is not None
         classified = self.network.bundle.schema.task == "classification"
-        known = state.members(db, settings.name)
+        known = state.site_histories(db, settings.name)
         self.roster = Roster(settings, self.record.offer, known, settings.balance and classified)
         self.progress = state.checkpoint(db, settings.name) or Progress.start(self.network.bundle)
         self.optimiser = Optimiser(
@@ -65,7 +65,7 @@ class Learner:
         return self.state not in OPEN
 
     def learn(
-        self, parts: Mapping[str, Part], masked_sum: Floats | None, scores: Mapping[str, float]
+        self, parts: Mapping[str, SiteTurn], masked_sum: Floats | None, scores: Mapping[str, float]
     ) -> None:
         """Take a round's updates. The new weights, and the noise on them, are saved in one step."""
         for site, part in parts.items():
@@ -73,7 +73,7 @@ class Learner:
             self.roster.counted(site, part, scores.get(site, 0.0), self.progress.round + 1)
         worst = min(scores.get(site, 0.0) for site in parts)
         progress = self.advance(list(parts.values()), masked_sum, worst)
-        row = Round(
+        row = RoundRecord(
             number=progress.round,
             time=self._clock.time(),
             sites=len(parts),
@@ -88,7 +88,9 @@ class Learner:
             self.save()
         self.progress = progress
 
-    def advance(self, parts: list[Part], masked_sum: Floats | None, worst_score: float) -> Progress:
+    def advance(
+        self, parts: list[SiteTurn], masked_sum: Floats | None, worst_score: float
+    ) -> Progress:
         steps = self.record.offer.local_steps
         total = aggregation.combine(parts, masked_sum, self.settings.method, steps, self.rng)
         progress = self.optimiser.advance(self.progress, total)
@@ -113,7 +115,7 @@ class Learner:
         """A site's reply, or `ProtocolError`."""
         reply: Reply = codec.decode(release, Reply)
         classes = len(self.network.bundle.schema.classes)
-        if isinstance(reply, Joined) and len(reply.standing.classes) != classes:
+        if isinstance(reply, Joined) and len(reply.site_status.classes) != classes:
             raise ProtocolError("malformed", "the counts don't fit the model's classes")
         return reply
 
@@ -122,7 +124,7 @@ class Learner:
 
     def worst_epsilon(self) -> float | None:
         offer = self.record.offer
-        spent = [member.sent(offer) for member in self.roster.members.values()]
+        spent = [site_history.sent(offer) for site_history in self.roster.site_histories.values()]
         epsilons = [accounting.finite_epsilon(spends, offer.schedule.delta) for spends in spent]
         return None if None in epsilons else max(epsilon or 0.0 for epsilon in epsilons)
 
@@ -147,7 +149,7 @@ class Learner:
 
     def save(self) -> None:
         self.record.updated = self._clock.time()
-        state.save(self.db, self.record, self.roster.members)
+        state.save(self.db, self.record, self.roster.site_histories)
 
     def _validate(self, progress: Progress) -> float | None:
         left, spacing = self.record.rounds - progress.round, -(-self.record.rounds // _VALIDATIONS)
@@ -157,7 +159,7 @@ class Learner:
         return float(np.mean(scores.argmax(axis=1) == self._validation.labels))
 
 
-def all_scores(network: Network, weights: Floats, inputs: Records) -> Floats:
+def all_scores(network: NeuralNetwork, weights: Floats, inputs: Records) -> Floats:
     """Logits, (records, classes)."""
     parts = np.array_split(np.arange(len(inputs)), 1 + len(inputs) // _SCORED_AT_ONCE)
     return np.concatenate([network.scores(weights, inputs.batch(part)) for part in parts])

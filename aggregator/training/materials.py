@@ -8,20 +8,20 @@ from fedsense.errors import InputError
 from fedsense.privacy import accounting
 from fedsense.training import schedule, step
 from fedsense.training.bundle import Bundle
-from fedsense.training.network import Network
+from fedsense.training.network import NeuralNetwork
 from fedsense.training.records import Records, open_records, splits
 
 
 class Materials(NamedTuple):
     """The records are the network's inputs."""
 
-    network: Network
+    network: NeuralNetwork
     validation: Records | None = None
     own: Records | None = None
 
 
 def load(settings: JobSettings, bundle: Path, scratch: Path) -> Materials:
-    network = Network(Bundle.load(bundle))
+    network = NeuralNetwork(Bundle.load(bundle))
 
     def inputs(path: Path | None, split: str) -> Records | None:
         if path is None:

@@ -78,8 +78,10 @@ class Measuring:
             self._mark("stopped", f"the job '{trained.name}' ended with no model")
             return None
         if (edges := self._plan.edges) is None:
-            members = state.members(self._db, trained.name).values()
-            size = HELD_OUT * median([m.standing.records for m in members if m.standing] or [0])
+            site_histories = state.site_histories(self._db, trained.name).values()
+            size = HELD_OUT * median(
+                [m.site_status.records for m in site_histories if m.site_status] or [0]
+            )
             quantiles = state.job(self._db, trained.name).quantiles
             edges = evaluation.choose_edges(self._schema, quantiles, size)
             self._plan = replace(self._plan, edges=edges)

@@ -15,10 +15,10 @@ from fedsense.privacy import accounting, gaussian
 from fedsense.privacy.accounting import Spend
 from fedsense.privacy.randomness import Randomness
 from fedsense.training import schedule, step
-from fedsense.training.aggregation import Part
+from fedsense.training.aggregation import SiteTurn
 from fedsense.training.compliance import noise_multiplier
-from fedsense.training.network import Network
-from fedsense.training.progress import Optimiser, Progress, Total
+from fedsense.training.network import NeuralNetwork
+from fedsense.training.progress import CombinedUpdate, Optimiser, Progress
 from fedsense.training.records import Records
 
 
@@ -26,7 +26,7 @@ class OwnEpoch:
     """Keeps its noisy count and what it spends in `record`, which the caller saves."""
 
     def __init__(
-        self, network: Network, inputs: Records, record: JobRecord, rng: Randomness
+        self, network: NeuralNetwork, inputs: Records, record: JobRecord, rng: Randomness
     ) -> None:
         self._network, self._inputs, self._record, self._rng = network, inputs, record, rng
         asked = record.offer.schedule
@@ -45,8 +45,8 @@ class OwnEpoch:
         self,
         progress: Progress,
         optimiser: Optimiser,
-        total: Total,
-        parts: Sequence[Part],
+        total: CombinedUpdate,
+        parts: Sequence[SiteTurn],
         score: float,
     ) -> Progress:
         """One epoch at the noise that `score` calls for, weighted as a site with that noise is."""

@@ -73,7 +73,7 @@ def training(
             submissions.move(db, name, "queued", "", now)
         else:
             submissions.add(db, name, plan, by, now)
-            state.save(db, record, {site: state.Member() for site in settings.sites})
+            state.save(db, record, {site: state.SiteHistory() for site in settings.sites})
 
 
 def survey(

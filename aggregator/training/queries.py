@@ -8,11 +8,11 @@ from msgspec import Struct
 from aggregator.training import audit, results, scores, state, submissions
 from aggregator.training.audit import AuditEntry
 from aggregator.training.lifecycle import JobState
-from aggregator.training.state import Member, Round
+from aggregator.training.state import RoundRecord, SiteHistory
 from aggregator.training.submissions import Submission
 from fedsense.privacy.accounting import Spend, finite_epsilon
 from fedsense.training import estimates, noise
-from fedsense.training.estimates import Estimate
+from fedsense.training.estimates import NoisyFigure
 from fedsense.training.evaluation import Evaluation
 from fedsense.training.messages import Offer, Trust
 from fedsense.training.schema import Schema, Unit
@@ -63,7 +63,7 @@ class SiteSummary(Struct, frozen=True):
     unit: Unit | None = None  # what those two epsilons hide
     budget_unit: Unit | None = None  # and what `spent` does
     dataset: str | None = None
-    patients: Estimate | None = None  # that it trained on
+    patients: NoisyFigure | None = None  # that it trained on
     last_round: int | None = None  # that counted its update
     exhausted: bool = False  # whether its budget allows no more of this job
 
@@ -136,29 +136,31 @@ def trail(folder: Path, name: str | None = None) -> list[AuditEntry]:
     return list(filter(bears, entries))
 
 
-def rounds(folder: Path, job: str) -> list[Round]:
+def rounds(folder: Path, job: str) -> list[RoundRecord]:
     with state.reading(folder) as db:
         state.job(db, job)
-        columns = ", ".join(Round.__struct_fields__)
+        columns = ", ".join(RoundRecord.__struct_fields__)
         rows = db.execute(f"SELECT {columns} FROM rounds WHERE job = ? ORDER BY number", [job])
-        return [Round(*row) for row in rows]
+        return [RoundRecord(*row) for row in rows]
 
 
 def sites(folder: Path, job: str) -> list[SiteSummary]:
     with state.reading(folder) as db:
         offer, scored = state.job(db, job).offer, scores.newest(db)
-        everywhere = [(r.offer, state.members(db, name)) for name, r in state.jobs(db).items()]
-        members, accounts = state.members(db, job), state.accounts(db)
+        everywhere = [
+            (r.offer, state.site_histories(db, name)) for name, r in state.jobs(db).items()
+        ]
+        site_histories, accounts = state.site_histories(db, job), state.accounts(db)
     return [
         _site(
             site,
-            member,
+            site_history,
             offer,
             scored.get(site, 0.0),
             [(other, known[site]) for other, known in everywhere if site in known],
             accounts[site][0] if site in accounts else [],
         )
-        for site, member in members.items()
+        for site, site_history in site_histories.items()
     ]
 
 
@@ -204,52 +206,56 @@ def _summary(db: sqlite3.Connection, job: Submission) -> JobSummary:
 
 def _site(
     site: str,
-    member: Member,
+    site_history: SiteHistory,
     offer: Offer,
     score: float,
-    jobs: list[tuple[Offer, Member]],
+    jobs: list[tuple[Offer, SiteHistory]],
     accounts: list[Account],
 ) -> SiteSummary:
-    standing, delta = member.standing, offer.schedule.delta
-    score = score if member.score is None else member.score
-    if standing is None:
-        return SiteSummary(site, score, member.declined)
+    site_status, delta = site_history.site_status, offer.schedule.delta
+    score = score if site_history.score is None else site_history.score
+    if site_status is None:
+        return SiteSummary(site, score, site_history.declined)
     # A ledger only grows, so the longest account of it, in any job, is the newest.
     ledgers = [
         ((*own.earlier, *m.sent(o)), own.budget, own.delta, own.budget_unit)
         for o, m in jobs
-        if (own := m.standing) and own.dataset == standing.dataset
+        if (own := m.site_status) and own.dataset == site_status.dataset
     ]
     ledgers += [
         (account.spent, account.budget, account.delta, account.unit)
         for account in accounts
-        if (account.dataset, account.part) == (standing.dataset, "training")
+        if (account.dataset, account.part) == (site_status.dataset, "training")
     ]
     ledger, budget, own_delta, unit = max(ledgers, key=lambda each: sum(s.steps for s in each[0]))
     # The site's counts steer the weights, so users of the model are charged for them too.
     # Steps that this state never asked for went into weights that a restore has since lost.
-    forgotten = sum(spend.steps for spend in standing.steps) - member.turns * offer.local_steps
-    lost = Spend(standing.multiplier, offer.schedule.sample_rate, max(0, forgotten))
-    published = *member.published, *standing.counts, lost
+    forgotten = (
+        sum(spend.steps for spend in site_status.steps) - site_history.turns * offer.local_steps
+    )
+    lost = Spend(site_status.multiplier, offer.schedule.sample_rate, max(0, forgotten))
+    published = *site_history.published, *site_status.counts, lost
     return SiteSummary(
         site=site,
         score=score,
-        declined=member.declined,
-        rounds=member.rounds,
-        trust=standing.trust,
-        site_multiplier=standing.multiplier,
-        noise_multiplier=member.multiplier
-        or noise.scored_multiplier(standing, score, offer.multiplier),
-        weight=member.weight,
+        declined=site_history.declined,
+        rounds=site_history.rounds,
+        trust=site_status.trust,
+        site_multiplier=site_status.multiplier,
+        noise_multiplier=site_history.multiplier
+        or noise.scored_multiplier(site_status, score, offer.multiplier),
+        weight=site_history.weight,
         budget=budget,
         spent=finite_epsilon(ledger, own_delta),
         ever_trusted=any(m.trusted for _, m in jobs),
-        epsilon_aggregator=None if member.trusted else finite_epsilon(member.sent(offer), delta),
+        epsilon_aggregator=None
+        if site_history.trusted
+        else finite_epsilon(site_history.sent(offer), delta),
         epsilon_model=finite_epsilon(published, delta),
-        unit=standing.unit,
+        unit=site_status.unit,
         budget_unit=unit,
-        dataset=standing.dataset,
-        patients=estimates.of_count(standing.records, standing.count_noise),
-        last_round=member.last_round,
-        exhausted=standing.steps_left < offer.local_steps,
+        dataset=site_status.dataset,
+        patients=estimates.of_count(site_status.records, site_status.count_noise),
+        last_round=site_history.last_round,
+        exhausted=site_status.steps_left < offer.local_steps,
     )

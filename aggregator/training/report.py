@@ -10,14 +10,14 @@ from msgspec import Struct
 from aggregator.training import queries, results, scores, state, submissions
 from aggregator.training.audit import AuditEntry
 from aggregator.training.queries import JobSummary, SiteSummary
-from aggregator.training.scores import Score
+from aggregator.training.scores import ComplianceScore
 from fedsense.privacy import accounting
 from fedsense.timeline.slots import moment
 from fedsense.training import schema_file, wording
 from fedsense.training.evaluation import Evaluation
 from fedsense.training.schema import Schema
 
-_HISTORY_HEADINGS = ("Site", "Score", "Recorded", "By", "Policy")
+_HISTORY_HEADINGS = ("Site", "ComplianceScore", "Recorded", "By", "Policy")
 _BASE_NOISE = {
     "nobody": "the site",
     "peers": "all sites",
@@ -26,7 +26,7 @@ _BASE_NOISE = {
 }
 
 
-class Report(Struct, frozen=True):
+class ComplianceReport(Struct, frozen=True):
     job: JobSummary
     bundle: str  # its SHA-256
     secure_sum: bool
@@ -34,7 +34,7 @@ class Report(Struct, frozen=True):
     sample_rate: float
     colluders: int | None  # how many sites shared noise withstands, where it is used
     sites: list[SiteSummary]
-    scores: list[Score]  # the history of those sites' scores
+    scores: list[ComplianceScore]  # the history of those sites' scores
     own_records_epsilon: float | None  # of the aggregator's own records, where it trained on any
     schema: Schema | None  # the variables
     model: str | None  # the SHA-256 of the ONNX file
@@ -43,7 +43,7 @@ class Report(Struct, frozen=True):
     audit: list[AuditEntry]
 
 
-def build(folder: Path, job: str) -> Report:
+def build(folder: Path, job: str) -> ComplianceReport:
     with state.reading(folder) as db:
         record, schema = state.job(db, job), submissions.named(db, job).plan.schema
     tests = [
@@ -52,7 +52,7 @@ def build(folder: Path, job: str) -> Report:
     performance = results.found(folder, tests[-1].name) if tests else None
     offer, sites = record.offer, queries.sites(folder, job)
     names, own = {site.site for site in sites}, record.own_spent
-    return Report(
+    return ComplianceReport(
         job=queries.job(folder, job),
         bundle=offer.bundle,
         secure_sum=offer.masked,
@@ -74,7 +74,7 @@ SITE_HEADINGS = (
     "Site",
     "Protects each",
     "Trained on",
-    "Score",
+    "ComplianceScore",
     "Base noise added by",
     "Noise multiplier",
     "Rounds",
@@ -100,7 +100,7 @@ def site_cells(site: SiteSummary) -> list[str]:
     ]
 
 
-def page(report: Report) -> str:
+def page(report: ComplianceReport) -> str:
     """One HTML file with no script and no link, to print or to send."""
     job = report.job
     facts = [
@@ -136,7 +136,7 @@ def page(report: Report) -> str:
     )
 
 
-def _performance(report: Report) -> str:
+def _performance(report: ComplianceReport) -> str:
     if (found := report.performance) is None or (test := report.evaluated_by) is None:
         return "<p>The model has not been evaluated.</p>"
     headings, *rows = wording.performance({"all sites": found.pooled} | found.sites)
@@ -148,7 +148,7 @@ def _performance(report: Report) -> str:
     return _table(headings, rows) + "".join(f"<p>{escape(remark)}</p>" for remark in remarks)
 
 
-def _notes(report: Report) -> list[str]:
+def _notes(report: ComplianceReport) -> list[str]:
     """What qualifies this job's figures in particular."""
     notes = [f"{site.site} declined: {site.declined}." for site in report.sites if site.declined]
     trusts = {site.trust for site in report.sites}

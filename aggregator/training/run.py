@@ -21,7 +21,7 @@ from fedsense.protocol import codec
 from fedsense.protocol.messages import SMALL, Exchange
 from fedsense.protocol.round import Call, Outcome
 from fedsense.training import noise, step
-from fedsense.training.aggregation import Part
+from fedsense.training.aggregation import SiteTurn
 from fedsense.training.messages import KIND, Declined, Joined, Reply, Task
 
 _LONGEST_WAIT = 64  # times the job's timeout
@@ -50,7 +50,7 @@ class _Patience:
             self.factor, self._late = max(1, self.factor // 2), set()
 
 
-class Run:
+class JobRun:
     def __init__(self, gateways: Gateways, learner: Learner) -> None:
         self.learner, self._gateways, self._host = learner, gateways, gateways.host
         self._settings, self._roster = learner.settings, learner.roster
@@ -205,7 +205,7 @@ class Run:
             bits=32,
         )
         # Rounding that comes before the noise would add to what one record can change.
-        trusting = any(part.reply.standing.trust == "aggregator" for part in parts.values())
+        trusting = any(part.reply.site_status.trust == "aggregator" for part in parts.values())
         if trusting or not noise.keeps_shares(offer, terms):
             terms = replace(terms, bits=64)
         self._roster.asked(chosen)
@@ -235,7 +235,7 @@ class Run:
         return reply
 
     def _learn(
-        self, asked: Mapping[str, Part], scored: Mapping[str, float], outcome: Outcome
+        self, asked: Mapping[str, SiteTurn], scored: Mapping[str, float], outcome: Outcome
     ) -> None:
         parts = {site: asked[site].answered(reply) for site, reply in outcome.releases.items()}
         self.learner.learn(parts, outcome.total, scored)

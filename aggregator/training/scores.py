@@ -20,7 +20,7 @@ from fedsense.storage import database
 from fedsense.training.compliance import Policy
 
 
-class Score(Struct, frozen=True):
+class ComplianceScore(Struct, frozen=True):
     site: str
     score: float
     answers: dict[str, str]
@@ -36,7 +36,7 @@ def record(
     answers: Mapping[str, str] | None = None,
     by: str = "",
     policy: Policy | None = None,
-) -> Score:
+) -> ComplianceScore:
     """Add a score to the site's history. A running job uses it from its next round."""
     if not 0 <= score <= 1:
         raise InputError(f"a score is from 0 to 1, not {score}")
@@ -44,7 +44,7 @@ def record(
         msgspec.convert(site, Name)
     except msgspec.ValidationError as error:
         raise InputError(f"{site!r} can't be a site's name") from error
-    entry = Score(
+    entry = ComplianceScore(
         site, score, dict(answers or {}), by, time.time(), policy.digest if policy else None
     )
     with closing(state.connect(folder)) as db, database.transaction(db):
@@ -58,7 +58,7 @@ def record(
     return entry
 
 
-def history(folder: Path, site: str | None = None) -> list[Score]:
+def history(folder: Path, site: str | None = None) -> list[ComplianceScore]:
     """One site's scores or everyone's, oldest first."""
     with state.reading(folder) as db:
         rows = db.execute(
@@ -66,7 +66,10 @@ def history(folder: Path, site: str | None = None) -> list[Score]:
             "WHERE :site IS NULL OR site = :site ORDER BY id",
             {"site": site},
         )
-        return [Score(name, score, json.loads(text), *rest) for name, score, text, *rest in rows]
+        return [
+            ComplianceScore(name, score, json.loads(text), *rest)
+            for name, score, text, *rest in rows
+        ]
 
 
 def policy(folder: Path, digest: str) -> Policy:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from aggregator.training import submissions
 from aggregator.training.lifecycle import OPEN, JobState
@@ -15,7 +15,7 @@ from fedsense.privacy.accounting import Spend
 from fedsense.protocol import codec
 from fedsense.storage import database
 from fedsense.training.calibration import Calibration
-from fedsense.training.messages import Declined, Offer, Standing
+from fedsense.training.messages import Declined, Offer, SiteStatus
 from fedsense.training.progress import Progress
 from fedsense.training.study import Account, Measured
 
@@ -108,10 +108,11 @@ class _OldJobRecord(Struct):
     detail: str
 
 
-class Member(Struct):
+class SiteHistory(Struct):
     """What the aggregator knows of one site in one job."""
 
-    standing: Standing | None = None  # as of the last reply that was heard
+    site_status: SiteStatus | None = field(default=None, name="standing")  # as in training.db
+    """As of the last reply that was heard."""
     declined: str | None = None
     trusted: bool = False  # whether it has ever left its base noise to the aggregator
     unanswered: int = 0  # steps that it has been asked for since then, and may have sent
@@ -126,16 +127,16 @@ class Member(Struct):
 
     def sent(self, offer: Offer) -> tuple[Spend, ...]:
         """The most that the site can have spent on this job."""
-        if (standing := self.standing) is None:
+        if (site_status := self.site_status) is None:
             return ()
-        unheard = min(self.unanswered, standing.steps_left)
-        sent = [Spend(standing.multiplier, offer.schedule.sample_rate, unheard)]
-        if self.asked_to_calibrate and standing.calibration_noise:
-            sent.append(Spend(standing.calibration_noise))
-        return *standing.counts, *standing.steps, *sent
+        unheard = min(self.unanswered, site_status.steps_left)
+        sent = [Spend(site_status.multiplier, offer.schedule.sample_rate, unheard)]
+        if self.asked_to_calibrate and site_status.calibration_noise:
+            sent.append(Spend(site_status.calibration_noise))
+        return *site_status.counts, *site_status.steps, *sent
 
 
-class Round(Struct, frozen=True):
+class RoundRecord(Struct, frozen=True):
     """The stored result of one training round.
 
     `loss` and `accuracy` are the sites' privatised training metrics, smoothed over rounds.
@@ -197,9 +198,9 @@ def job(db: sqlite3.Connection, name: str) -> JobRecord:
     return codec.decode(row[0], JobRecord)
 
 
-def members(db: sqlite3.Connection, job: str) -> dict[str, Member]:
+def site_histories(db: sqlite3.Connection, job: str) -> dict[str, SiteHistory]:
     rows = db.execute("SELECT site, record FROM members WHERE job = ? ORDER BY site", [job])
-    return {site: codec.decode(record, Member) for site, record in rows}
+    return {site: codec.decode(record, SiteHistory) for site, record in rows}
 
 
 def checkpoint(db: sqlite3.Connection, job: str) -> Progress | None:
@@ -207,20 +208,25 @@ def checkpoint(db: sqlite3.Connection, job: str) -> Progress | None:
     return None if row is None else codec.decode(row[0], Progress)
 
 
-def save(db: sqlite3.Connection, record: JobRecord, members: Mapping[str, Member]) -> None:
+def save(
+    db: sqlite3.Connection, record: JobRecord, site_histories: Mapping[str, SiteHistory]
+) -> None:
     with database.transaction(db):
         db.execute(
             "INSERT INTO jobs VALUES (?, ?) "
             "ON CONFLICT (name) DO UPDATE SET record = excluded.record",
             [record.name, codec.encode(record)],
         )
-        rows = [(record.name, site, codec.encode(member)) for site, member in members.items()]
+        rows = [
+            (record.name, site, codec.encode(site_history))
+            for site, site_history in site_histories.items()
+        ]
         db.executemany("REPLACE INTO members VALUES (?, ?, ?)", rows)
 
 
-def save_round(db: sqlite3.Connection, job: str, row: Round, progress: Progress) -> None:
+def save_round(db: sqlite3.Connection, job: str, row: RoundRecord, progress: Progress) -> None:
     """A round can be saved once: its noise is never drawn a second time."""
-    values = [job, *(getattr(row, field) for field in Round.__struct_fields__)]
+    values = [job, *(getattr(row, field) for field in RoundRecord.__struct_fields__)]
     with database.transaction(db):
         db.execute("INSERT INTO rounds VALUES (?, ?, ?, ?, ?, ?, ?, ?)", values)
         db.execute("REPLACE INTO checkpoints VALUES (?, ?)", [job, codec.encode(progress)])
@@ -252,7 +258,7 @@ def _queue_old_jobs(db: sqlite3.Connection) -> None:
     query = "SELECT name, record FROM jobs WHERE name NOT IN (SELECT name FROM submissions)"
     with database.transaction(db):
         for name, record in db.execute(f"{query} ORDER BY rowid").fetchall():
-            old, sites = codec.decode(record, _OldJobRecord), tuple(members(db, name))
+            old, sites = codec.decode(record, _OldJobRecord), tuple(site_histories(db, name))
             offer, asked = old.offer, old.offer.schedule
             terms = offer.bundle, asked.epsilon, asked.delta, offer.multiplier
             (began,) = db.execute("SELECT min(time) FROM rounds WHERE job = ?", [name]).fetchone()

@@ -20,9 +20,9 @@ from fedsense.protocol.recovery import (
     Acks,
     FieldRequest,
     Fields,
-    Fit,
+    FitAnswer,
     FromDevice,
-    Offer,
+    SensorOffers,
     Tasks,
     ToDevice,
 )
@@ -61,7 +61,7 @@ class RecoveryJob:
             for station in stations.values()
             for sensor in station
         }
-        self._offer = codec.encode(Offer(tuple(s.profile.offer for s in sensors), metered))
+        self._offer = codec.encode(SensorOffers(tuple(s.profile.offer for s in sensors), metered))
         self._patience = min(_LONGEST_UNSAVED, *(s.profile.step.seconds / 4 for s in sensors))
         self.uplink = Uplink(sensors, self._send, agent.greet)
         self._unsaved_fields: list[Fields] = []
@@ -131,7 +131,9 @@ class RecoveryJob:
             case Tasks() if not self._metered:
                 for sensor in self._named(message.grid.signal, message.rows):
                     fit, profile = factor_step(sensor, message), sensor.profile
-                    self._send(bulletin.shard, Fit(profile.signal, profile.id, message.label, fit))
+                    self._send(
+                        bulletin.shard, FitAnswer(profile.signal, profile.id, message.label, fit)
+                    )
             case Fields():
                 self._unsaved_fields.append(message)
                 full = len(self._unsaved_fields) >= _MOST_UNSAVED_FIELDS

@@ -11,7 +11,7 @@ from edge_agent.recovery.sensor import Sensor
 from fedsense.arrays import Floats
 from fedsense.errors import ProtocolError
 from fedsense.protocol import codec
-from fedsense.protocol.recovery import LONGEST_WINDOW, Fields, Grid, Tasks
+from fedsense.protocol.recovery import LONGEST_WINDOW, Fields, ModelSlots, Tasks
 from fedsense.readings.kinds import to_plain
 from fedsense.recovery.by_kind import solver_for
 from fedsense.recovery.observations import checksum, on_grid
@@ -121,7 +121,7 @@ class OwnersView:
             )
 
 
-def _solver(grid: Grid) -> Solver[Any]:
+def _solver(grid: ModelSlots) -> Solver[Any]:
     if grid.solver not in SOLVERS:
         raise ProtocolError("malformed", f"there is no solver {grid.solver!r}")
     if len(grid.signal_slots) > LONGEST_WINDOW:

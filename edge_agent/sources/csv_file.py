@@ -5,11 +5,12 @@ import re
 import time
 import zlib
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 
 import msgspec
 from msgspec.structs import replace
 
-from edge_agent.sources.messages import Message
+from edge_agent.sources.messages import SourceMessage
 from edge_agent.sources.picking import ONLY_GAPS, Picker
 from edge_agent.sources.rotation import Bookmark, FileFollower, Jump
 from edge_agent.sources.source import Complaints, Reading, SourceError
@@ -19,6 +20,7 @@ from fedsense.readings.cells import CellReader, tidy
 _SEPARATORS = ";\t|,"  # the comma last: with the others, it may be a decimal comma
 _FUTURE = 3600  # seconds. A row dated further ahead is misdated, and mustn't hide those before it
 _MOST_BATCHES = 10  # in one poll, which then takes about half a second
+_LOOK_AHEAD = 2**18  # bytes, in which to find a number that shows the decimal mark
 
 Span = tuple[float, float]
 
@@ -36,6 +38,7 @@ class _Position(msgspec.Struct, frozen=True, omit_defaults=True):
     span: Span | None = None
     repeated: Span | None = None
     decimal: str | None = None
+    may_group_thousands: bool = False
 
 
 class CsvSource:
@@ -49,6 +52,7 @@ class CsvSource:
         self._follower = FileFollower(settings.path, saved.bookmark)
         self._complaints = Complaints(str(settings.path))
         self._commas_separate = True
+        self._looked_ahead, self._may_group_thousands = False, saved.may_group_thousands
         self._trouble: str | None = None
         # Of lines that a header may yet show to have been a title above it.
         self._doubts: list[SourceError] = []
@@ -69,7 +73,7 @@ class CsvSource:
             for line in self._lines(until=lambda: bool(readings)):
                 if isinstance(line, Jump):
                     self._jumped(line)
-                elif reading := self._take(line.decode("utf-8-sig", "replace").strip("\0\r\n ")):
+                elif reading := self._take(_decoded(line)):
                     readings.append(reading)
             self._voice_doubts()
         except (OSError, SourceError) as error:
@@ -109,7 +113,7 @@ class CsvSource:
             self._doubts.append(SourceError(str(error)))
             return None
         try:
-            reading = None if row is None else self._reading(Message(row))
+            reading = None if row is None else self._reading(SourceMessage(row))
         except SourceError as error:
             self._trouble = self._complaints.add(error)
             return None
@@ -134,7 +138,7 @@ class CsvSource:
         self._commas_separate = "," in line and row is splits[-1]
         return dict(zip(self._columns, row, strict=False))
 
-    def _reading(self, row: Message) -> Reading | None:
+    def _reading(self, row: SourceMessage) -> Reading | None:
         if (cell := self._picker.value_in(row)) is None:
             if not self._picker.has_seen_key:
                 self._trouble = "no row yet has the values in `where`"
@@ -153,9 +157,24 @@ class CsvSource:
         """The mark that the last clear cell had: after 23,7, the cell 3.529 is 3529."""
         if "," in cell or ("." in cell and self._decimal != "."):
             self._decimal = CellReader().settled_by([cell]).decimal or self._decimal
-        if self._decimal is None and not self._commas_separate and "," in cell:
-            return ","
+        if self._decimal is None and "," in cell and not self._looked_ahead:
+            self._looked_ahead, reader = True, CellReader().settled_by(self._coming_cells())
+            self._decimal = reader.decimal
+            self._may_group_thousands |= reader.doubts_points
+        if self._decimal is None and "," in cell:
+            return None if self._commas_separate or self._may_group_thousands else ","
+        self._may_group_thousands |= len(cell) == 3 and cell.isdecimal()  # 987, and then 1,012
         return self._decimal
+
+    def _coming_cells(self) -> Iterator[str]:
+        """This sensor's cells in the rows that follow."""
+        columns, commas_separate = self._columns, self._commas_separate
+        for line in self._follower.peek(_LOOK_AHEAD):
+            with suppress(SourceError, csv.Error):
+                row = self._row(_decoded(line))
+                if row and (cell := self._picker.value_in(SourceMessage(row))) is not None:
+                    yield str(cell)
+        self._columns, self._commas_separate = columns, commas_separate
 
     def _is_new(self, reading: Reading) -> bool:
         """If it is, the bookmark moves to its row."""
@@ -165,8 +184,20 @@ class CsvSource:
         if when <= time.time() + _FUTURE:
             span = (when, when) if span is None else (min(span[0], when), max(span[1], when))
         self._follower.mark()
-        self._saved = _Position(None, self._columns, when, span, self._repeated, self._decimal)
+        self._saved = _Position(
+            None,
+            self._columns,
+            when,
+            span,
+            self._repeated,
+            self._decimal,
+            self._may_group_thousands,
+        )
         return True
+
+
+def _decoded(line: bytes) -> str:
+    return line.decode("utf-8-sig", "replace").strip("\0\r\n ")
 
 
 def _cells(line: str, separator: str) -> list[str]:

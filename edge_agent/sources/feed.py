@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import suppress
 from typing import ClassVar
 
-from edge_agent.sources.messages import Format, Message, decode, look_up
+from edge_agent.sources.messages import Format, SourceMessage, decode, look_up
 from edge_agent.sources.picking import ONLY_GAPS, Picker
 from edge_agent.sources.source import BATCH, Complaints, Reading, SourceError
 from fedsense.timeline.slots import Step
@@ -15,8 +15,8 @@ RETRY = 2.0  # seconds before a stream that failed is opened again
 WAKE = 0.1  # seconds for which a producer may wait before it looks at `stop`
 
 Producer = Callable[[threading.Event], Iterable[object]]
-"""Yields bytes, `Message`s or values; a `SourceError` for trouble that it can carry on after; and
-None to say that the device works, though it has sent nothing."""
+"""Yields bytes, `SourceMessage`s or values; a `SourceError` for trouble that it can carry on after;
+and None to say that the device works, though it has sent nothing."""
 
 
 class Feed:
@@ -107,7 +107,7 @@ class _Routes:
         key, value = next(iter(tap.picker.selector.items()))
         self._by_value.setdefault(key, {}).setdefault(value, []).append(tap)
 
-    def taps_for(self, message: Message) -> Iterator["Tap"]:
+    def taps_for(self, message: SourceMessage) -> Iterator["Tap"]:
         yield from self._unselective
         for key, taps in list(self._by_value.items()):
             if len(taps) == 1:  # a lone sensor sees every message, and logs it if none is its own
@@ -140,7 +140,7 @@ class Tap:
     def full(self) -> bool:
         return len(self._waiting) >= BATCH
 
-    def offer(self, message: Message) -> None:
+    def offer(self, message: SourceMessage) -> None:
         try:
             if (value := self.picker.value_in(message)) is None:
                 if not self.picker.has_seen_key:

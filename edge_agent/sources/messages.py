@@ -14,7 +14,7 @@ _JSON_START = re.compile(r"\{|\[\s*[-\d{\[\]\"]")  # `[INFO] ready` is text
 _BARE_NAN = re.compile(r"(?<=:)\s*-?(nan|inf|ovf)(?=\s*[,}])")  # as Arduino prints a failed float
 
 
-class Message(NamedTuple):
+class SourceMessage(NamedTuple):
     """One thing that a source received, before readings are picked from it.
 
     `content` is a mapping or list to pick from, a line of text, or the reading itself.
@@ -28,16 +28,16 @@ class Message(NamedTuple):
     fault: SourceError | None = None
 
 
-def decode(sent: object, form: Format) -> Iterator[Message | SourceError]:
+def decode(sent: object, form: Format) -> Iterator[SourceMessage | SourceError]:
     """The messages in what a producer yields. A part that is bad costs only itself."""
     if isinstance(sent, bytes):
         sent = sent.decode("utf-8-sig", "replace")
-    if isinstance(sent, Message | SourceError):
+    if isinstance(sent, SourceMessage | SourceError):
         yield sent
     elif isinstance(sent, Reading):
-        yield Message(*sent)
+        yield SourceMessage(*sent)
     elif not isinstance(sent, str):
-        yield Message(sent)
+        yield SourceMessage(sent)
     elif not (text := sent.strip()):
         return
     elif form == "line-protocol":
@@ -45,20 +45,20 @@ def decode(sent: object, form: Format) -> Iterator[Message | SourceError]:
     elif form == "json" and _JSON_START.match(text):
         yield from _documents(text)
     else:
-        yield Message(text)
+        yield SourceMessage(text)
 
 
-def _documents(text: str) -> list[Message | SourceError]:
+def _documents(text: str) -> list[SourceMessage | SourceError]:
     try:
         # Python's json writes a failed reading as NaN, which JSON itself doesn't allow.
         document = json.loads(_BARE_NAN.sub("null", text))
     except (ValueError, RecursionError):
         return [SourceError("skipped a message that is not valid JSON")]
     is_batch = isinstance(document, list) and all(isinstance(item, dict) for item in document)
-    return [Message(item) for item in (document if is_batch else [document])]
+    return [SourceMessage(item) for item in (document if is_batch else [document])]
 
 
-def _points(text: str) -> Iterator[Message | SourceError]:
+def _points(text: str) -> Iterator[SourceMessage | SourceError]:
     from line_protocol_parser import LineFormatError, parse_line
 
     for line in filter(None, map(str.strip, text.split("\n"))):
@@ -70,7 +70,7 @@ def _points(text: str) -> Iterator[Message | SourceError]:
         if point is not None:  # or else a comment
             name, fields = point["measurement"], point["fields"]
             record = {name: fields, **point["tags"], **fields, "_measurement": name}
-            yield Message(record, point["time"])
+            yield SourceMessage(record, point["time"])
 
 
 def lines(chunks: Iterable[bytes]) -> Iterator[bytes | SourceError]:

@@ -12,7 +12,7 @@ from pymodbus.client import ModbusSerialClient, ModbusTcpClient
 from pymodbus.exceptions import ConnectionException, ModbusException
 
 from edge_agent.sources.feed import Feed
-from edge_agent.sources.messages import Message
+from edge_agent.sources.messages import SourceMessage
 from edge_agent.sources.serial_line import open_port
 from edge_agent.sources.source import SourceError
 from fedsense.config.source_settings import ModbusRtuSettings, ModbusSettings, ModbusTcpSettings
@@ -49,7 +49,7 @@ def feed(settings: ModbusRtuSettings | ModbusTcpSettings) -> Feed:
     """One feed is the master of a line or connection, and asks on behalf of all its sensors."""
     requests: dict[str, _Request] = {}
 
-    def produce(stop: Event) -> Iterator[Message]:
+    def produce(stop: Event) -> Iterator[SourceMessage]:
         for tap in list(bus.taps):
             if isinstance(own := tap.picker.settings, ModbusSettings):
                 requests.setdefault(own.selector["request"], _Request(own))
@@ -86,16 +86,16 @@ def _connect(settings: ModbusRtuSettings | ModbusTcpSettings, timeout: float) ->
     return line
 
 
-def _poll(client: Client, requests: list[_Request], stop: Event) -> Iterator[Message]:
+def _poll(client: Client, requests: list[_Request], stop: Event) -> Iterator[SourceMessage]:
     while not stop.wait(max(0, min(request.due for request in requests) - time.monotonic())):
         now = max(time.monotonic(), min(request.due for request in requests))
         # Those that answer go first, so that dead devices delay them by one request at most.
         request = min(requests, key=lambda r: (r.due > now, r.failed, r.due))
         settings, every = request.settings, request.settings.every.seconds
         try:
-            message = Message(settings.selector | {"value": _read(client, settings, stop)})
+            message = SourceMessage(settings.selector | {"value": _read(client, settings, stop)})
         except SourceError as fault:
-            message = Message(settings.selector, fault=fault)
+            message = SourceMessage(settings.selector, fault=fault)
         except ConnectionException as error:
             raise SourceError("lost the connection") from error
         request.failed = message.fault is not None

@@ -13,7 +13,7 @@ from threading import Event
 from typing import NamedTuple
 
 from edge_agent.sources.feed import Feed
-from edge_agent.sources.messages import Message
+from edge_agent.sources.messages import SourceMessage
 from edge_agent.sources.serial_line import chunks, open_port
 from edge_agent.sources.source import SourceError
 from fedsense.config.source_settings import Pms5003Settings, Sds011Settings
@@ -97,7 +97,7 @@ def feed(settings: Pms5003Settings | Sds011Settings) -> Feed:
 
 def _messages(
     settings: Pms5003Settings | Sds011Settings, stop: Event
-) -> Iterator[Message | SourceError | None]:
+) -> Iterator[SourceMessage | SourceError | None]:
     """Other software often leaves a sensor asleep, or answering only when asked."""
     model = PMS5003 if isinstance(settings, Pms5003Settings) else SDS011
     framer, ask_at = Framer(model), time.monotonic() + QUIET
@@ -110,7 +110,7 @@ def _messages(
                 if isinstance(frame, SourceError):
                     yield frame
                 else:
-                    yield Message(dict(zip(settings.measures, frame, strict=False)))
+                    yield SourceMessage(dict(zip(settings.measures, frame, strict=False)))
             if time.monotonic() >= ask_at:
                 port.write(model.ask)
                 ask_at = time.monotonic() + QUIET

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache, lru_cache
 
-from edge_agent.sources.messages import Message, look_up
+from edge_agent.sources.messages import SourceMessage, look_up
 from edge_agent.sources.source import Reading, SourceError
 from edge_agent.sources.times import TimeReader
 from fedsense.config.source_settings import PickSettings
@@ -46,7 +46,7 @@ class Picker:
                 low, high = sorted((end - self._offset) / self._scale for end in ends)
                 self._possible = low, high
 
-    def value_in(self, message: Message) -> object:
+    def value_in(self, message: SourceMessage) -> object:
         """What the message holds for this sensor, or None if it is another's."""
         content, value = message.content, None
         if isinstance(content, Mapping | list):
@@ -69,7 +69,7 @@ class Picker:
             return SourceError(f"no message yet is this sensor's and has the key {self.key!r}")
         return SourceError(f"no message yet has the key {self.key!r}")
 
-    def reading(self, value: object, message: Message) -> Reading | None:
+    def reading(self, value: object, message: SourceMessage) -> Reading | None:
         """The reading in the signal's unit, or None for a gap. Raises `SourceError`."""
         cell = _cell_reader(self.decimal, self.settings.missing, self._possible).read(value)
         if cell.content in (Content.WORD, Content.GARBLED):

@@ -73,6 +73,13 @@ class FileFollower:
                 self.at_end, self.unfinished = True, bool(line.strip())
                 return
 
+    def peek(self, size: int) -> list[bytes]:
+        """The whole lines in the next `size` bytes of the open file, which stay to be read."""
+        assert self._file is not None
+        place, coming = self._file.tell(), self._file.read(size)
+        self._file.seek(place)
+        return [line for line in coming.splitlines(keepends=True) if line.endswith((b"\n", b"\r"))]
+
     def mark(self) -> None:
         """Move the bookmark to the line just given, which should be unlike any other."""
         assert self._file is not None

@@ -6,7 +6,7 @@ from datetime import datetime
 from functools import lru_cache
 from zoneinfo import ZoneInfo
 
-from edge_agent.sources.messages import Message, look_up
+from edge_agent.sources.messages import SourceMessage, look_up
 from edge_agent.sources.source import SourceError
 from fedsense.config.source_settings import PickSettings
 
@@ -26,7 +26,7 @@ class TimeReader:
         self._settings = settings
         self.latest: float | None = None
 
-    def written(self, message: Message) -> object:
+    def written(self, message: SourceMessage) -> object:
         """The time as the message has it, or None if the agent is to date the reading."""
         record, key = message.content, self._settings.time_key
         if not isinstance(record, Mapping | list):
@@ -42,7 +42,7 @@ class TimeReader:
             return f"{times['date']} {times['time']}"
         return next(iter(times.values()), None)
 
-    def read(self, message: Message) -> float | None:
+    def read(self, message: SourceMessage) -> float | None:
         """In seconds since 1970."""
         if (written := self.written(message)) is None:
             return None

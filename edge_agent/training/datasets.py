@@ -15,7 +15,7 @@ from fedsense.protocol import codec
 from fedsense.training import bundle, messages, step
 from fedsense.training.bundle import Bundle
 from fedsense.training.messages import DEFAULT_DATASET
-from fedsense.training.network import Network
+from fedsense.training.network import NeuralNetwork
 from fedsense.training.records import Records, check_records, formats
 from fedsense.training.records.formats import Checked
 from fedsense.training.runtime import Runtime
@@ -25,10 +25,10 @@ from fedsense.training.study import Part
 log = logging.getLogger(__name__)
 
 
-class Model(NamedTuple):
+class ApprovedModel(NamedTuple):
     """An approved bundle, with a dataset's two parts as its inputs."""
 
-    network: Network
+    network: NeuralNetwork
     inputs: Records
     held_out: Records | None = None
     dataset: str = DEFAULT_DATASET
@@ -56,7 +56,9 @@ class Reader(NamedTuple):
     salt: bytes
     scratch: Path
 
-    def open(self, path: Path, digest: str, kind: SubjectKind, dataset: str) -> Model | Surveyed:
+    def open(
+        self, path: Path, digest: str, kind: SubjectKind, dataset: str
+    ) -> ApprovedModel | Surveyed:
         """Raises `InputError` unless the file is the one approved, and the dataset fits it."""
         try:
             content = bundle.read(path)
@@ -75,9 +77,9 @@ class Reader(NamedTuple):
         split = self._split(dataset, schema, checked)
         if subject is None:
             return Surveyed(schema, training, dataset, split)
-        network = Network(subject, Runtime(self.settings.provider, self.settings.threads))
+        network = NeuralNetwork(subject, Runtime(self.settings.provider, self.settings.threads))
         inputs, tests = (step.inputs(network, part, self.scratch) for part in (training, held_out))
-        return Model(network, inputs, tests, dataset, split)
+        return ApprovedModel(network, inputs, tests, dataset, split)
 
     def check(self, dataset: str, schema: Schema, *, for_statistics: bool = False) -> Checked:
         """Log the findings, and raise `InputError` at a serious one.

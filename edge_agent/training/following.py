@@ -4,7 +4,7 @@ import logging
 from concurrent.futures import Executor, Future
 
 from edge_agent.training.approvals import Approvals, Decision
-from edge_agent.training.datasets import Model, Reader, Surveyed
+from edge_agent.training.datasets import ApprovedModel, Reader, Surveyed
 from edge_agent.training.site import Site
 
 IN_CONFIG = "its config"
@@ -25,7 +25,7 @@ class JobFollower:
         self._site, self._approvals, self._reader, self._loader = site, approvals, reader, loader
         self._configured = dict(site.subjects)
         self._before_start = len(approvals.history())
-        self._loads: dict[Decision, Future[Model | Surveyed | None]] = {}
+        self._loads: dict[Decision, Future[ApprovedModel | Surveyed | None]] = {}
         self.approvers: dict[str, str] = {}
         """Who approved each subject that is ready, where the config didn't."""
 
@@ -44,7 +44,7 @@ class JobFollower:
     def close(self) -> None:
         self._loader.shutdown(cancel_futures=True)
 
-    def _open(self, decision: Decision) -> Model | Surveyed | None:
+    def _open(self, decision: Decision) -> ApprovedModel | Surveyed | None:
         path, subject = self._approvals.copy_of(decision.subject), decision.subject
         try:
             if decision.id > self._before_start:

@@ -11,7 +11,7 @@ from time import monotonic
 from edge_agent.agent import Agent
 from edge_agent.training import budget, ledger, models
 from edge_agent.training.approvals import Approvals
-from edge_agent.training.datasets import Model, Reader
+from edge_agent.training.datasets import ApprovedModel, Reader
 from edge_agent.training.following import IN_CONFIG, JobFollower
 from edge_agent.training.settings import GatewaySettings
 from edge_agent.training.site import Site
@@ -107,7 +107,7 @@ class TrainingJob:
         self._worker.shutdown()
 
     def _largest_task(self) -> int:
-        approved = (each for each in self.site.subjects.values() if isinstance(each, Model))
+        approved = (each for each in self.site.subjects.values() if isinstance(each, ApprovedModel))
         sizes = (model.network.bundle.weights.nbytes for model in approved)
         return max(sizes, default=0) + _BESIDES_WEIGHTS
 
@@ -172,7 +172,7 @@ class TrainingJob:
         reply, update = self.site.train(task, terms)
         if task.offer.masked:
             return Contribution(codec.encode(reply), update)
-        return Contribution(codec.encode(Joined(reply.standing, reply.deviation, update)))
+        return Contribution(codec.encode(Joined(reply.site_status, reply.deviation, update)))
 
     def _deferred(
         self, queue: tuple[type, str], work: Callable[[], Contribution]
@@ -215,13 +215,15 @@ def open_job(agent: Agent, settings: GatewaySettings, state: Path) -> TrainingJo
     return TrainingJob(site, worker, state)
 
 
-def _configured(reader: Reader) -> dict[str, Model]:
-    found: dict[str, Model] = {}
+def _configured(reader: Reader) -> dict[str, ApprovedModel]:
+    found: dict[str, ApprovedModel] = {}
     for name, dataset in reader.settings.all_datasets.items():
         for approval in dataset.approved:
             digest = approval.sha256.lower()
             if digest in found:
                 raise InputError(f"{approval.bundle} is approved twice. It can use one dataset")
-            if isinstance(model := reader.open(approval.bundle, digest, "bundle", name), Model):
+            if isinstance(
+                model := reader.open(approval.bundle, digest, "bundle", name), ApprovedModel
+            ):
                 found[digest] = model
     return found

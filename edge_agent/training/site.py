@@ -13,7 +13,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from edge_agent.training.budget import Budget, Calibrator, Patients, weakest
-from edge_agent.training.datasets import Model, Surveyed
+from edge_agent.training.datasets import ApprovedModel, Surveyed
 from edge_agent.training.ledger import Charge, Ledger, Purpose, spends
 from edge_agent.training.settings import GatewaySettings
 from fedsense.arrays import Floats, Integers
@@ -34,7 +34,7 @@ from fedsense.training import (
     thresholds,
 )
 from fedsense.training.measurement import Vectors
-from fedsense.training.messages import Calibrate, Joined, Offer, Standing, Task
+from fedsense.training.messages import Calibrate, Joined, Offer, SiteStatus, Task
 from fedsense.training.records import Records
 from fedsense.training.study import Delivery, Evaluate, Measured, Survey
 
@@ -53,7 +53,7 @@ class Site:
         self,
         name: str,
         settings: GatewaySettings,
-        subjects: Mapping[str, Model | Surveyed],
+        subjects: Mapping[str, ApprovedModel | Surveyed],
         ledger_path: Path | None,
         rng: Randomness,
         calibrate: Calibrator = accounting_process.calibrate,
@@ -65,15 +65,15 @@ class Site:
     def ledger(self) -> Ledger:
         return Ledger(self._ledger_path)
 
-    def model(self, digest: str) -> Model:
-        if not isinstance(found := self.subjects.get(digest), Model):
+    def model(self, digest: str) -> ApprovedModel:
+        if not isinstance(found := self.subjects.get(digest), ApprovedModel):
             raise Refused(f"this site's owner has not approved the bundle {digest}")
         return found
 
     def join(self, offer: Offer) -> Joined:
         """Reserve the job within the budget and release noisy counts, or raise `Refused`."""
         budget, _ = self._plan(offer, self._agreed(offer))
-        return Joined(self._standing(offer, budget))
+        return Joined(self._site_status(offer, budget))
 
     def check(self, task: Task, terms: Terms | None) -> None:
         """Raise `Refused` unless this site's settings allow the task and any secure sum."""
@@ -111,9 +111,9 @@ class Site:
                 raise Refused("this site's privacy budget for the job is spent")
             update = self.update(model, task, deviation)
             self.ledger.spend_steps(plan, offer.local_steps, request, update)
-        return Joined(self._standing(offer, budget), deviation), update
+        return Joined(self._site_status(offer, budget), deviation), update
 
-    def update(self, model: Model, task: Task, deviation: float) -> Floats:
+    def update(self, model: ApprovedModel, task: Task, deviation: float) -> Floats:
         assignment = task.assignments[self.name]
         return step.local_update(model.network, model.inputs, task, assignment, deviation, self.rng)
 
@@ -130,7 +130,7 @@ class Site:
 
         budget, _ = self._plan(offer, model)
         summary = self._release(_reserved(budget, offer.job, "calibration"), inputs, summaries)
-        return Joined(self._standing(offer, budget), summary.multiplier, summary.values)
+        return Joined(self._site_status(offer, budget), summary.multiplier, summary.values)
 
     def survey(self, request: Survey) -> Measured:
         """Release the statistics of the training patients, once for each job."""
@@ -159,7 +159,7 @@ class Site:
         charge = self._measurement(request, model.patients("held-out"), "evaluation")
         return self._release(charge, held_out, vectors)
 
-    def finished(self, delivery: Delivery) -> Model:
+    def finished(self, delivery: Delivery) -> ApprovedModel:
         """The approved model that a job's final weights are for."""
         model, fitted = self.model(delivery.bundle), delivery.calibration
         bundle = model.network.bundle
@@ -170,7 +170,7 @@ class Site:
             raise Refused("the model doesn't fit the bundle")
         return model
 
-    def _agreed(self, offer: Offer) -> Model:
+    def _agreed(self, offer: Offer) -> ApprovedModel:
         model = self.model(offer.bundle)
         if not offer.masked and not self.settings.allow_unmasked:
             raise Refused(
@@ -182,7 +182,7 @@ class Site:
     def _budget(self, patients: Patients) -> Budget:
         return Budget(self.ledger, patients, self.settings, self._calibrate)
 
-    def _plan(self, offer: Offer, model: Model) -> tuple[Budget, Charge]:
+    def _plan(self, offer: Offer, model: ApprovedModel) -> tuple[Budget, Charge]:
         """The job's steps. The first call reserves the whole job, and makes its counts."""
         budget = self._budget(model.patients("training"))
         terms = messages.digest((offer, budget.epsilon, budget.delta, budget.patients))
@@ -235,13 +235,13 @@ class Site:
             self.ledger.spend_whole(charge, values)
         return Measured(values.astype(np.float32), charge.multiplier, charge.unit)
 
-    def _standing(self, offer: Offer, budget: Budget) -> Standing:
+    def _site_status(self, offer: Offer, budget: Budget) -> SiteStatus:
         own, charges = self.settings, budget.charges()
         mine = [charge for charge in charges if charge.job == offer.job]
         plan, counts = (_reserved(budget, offer.job, purpose) for purpose in ("steps", "counts"))
         patients, *classes = json.loads(counts.answer or "")
         pending = (c.multiplier for c in mine if c.purpose == "calibration" and not c.taken)
-        return Standing(
+        return SiteStatus(
             trust=noise.trust_in(offer, own.trust),
             multiplier=plan.multiplier,
             records=patients,

@@ -11,7 +11,7 @@ import pandas as pd
 from fedsense.commands.reading import add_reading_arguments, check_outputs, read, wants_several
 from fedsense.recovery.forecasting import chance_above
 from fedsense.tables import results
-from fedsense.tables.forecasts import Outlook, backtest, forecast_all
+from fedsense.tables.forecasts import FileForecast, backtest, forecast_all
 from fedsense.tables.names import counted, listed
 from fedsense.tables.readings import Readings
 from fedsense.tables.report import figure
@@ -55,7 +55,9 @@ def run(args: Namespace) -> None:
     print("\n".join(f"{label:<9}{text}" for label, text in lines))
 
 
-def _summary(outlook: Outlook, gathered: list[Readings], limit: float | None) -> dict[str, Any]:
+def _summary(
+    outlook: FileForecast, gathered: list[Readings], limit: float | None
+) -> dict[str, Any]:
     """Each sensor's peak: its highest value or, with a `limit`, its likeliest slot to pass that."""
     estimate, readings, peaks = outlook.estimate, outlook.readings, {}
     chances = None if limit is None else chance_above(estimate, limit)

@@ -19,7 +19,7 @@ from fedsense.storage import files, spreadsheet
 from fedsense.training import tasks
 from fedsense.training.predictor import Predictor
 from fedsense.training.records import SiteMapping, formats
-from fedsense.training.records.review import Finding, Review
+from fedsense.training.records.review import DataProblem, Review
 from fedsense.training.records.source import SPLITS, Record, Skipped, class_positions
 from fedsense.training.records.store import as_floats
 from fedsense.training.runtime import Runtime
@@ -63,7 +63,7 @@ def run(args: argparse.Namespace) -> None:
     schema, review = predictor.schema, Review(predictor.schema, mapping)
     predictions = list(_predict(predictor, _read(args.data, schema, args.split, mapping), review))
     # An unreadable record has an empty row, which misleads nobody. A misread column would.
-    losses = [Finding(loss.text, serious=not review.used) for loss in review.losses()]
+    losses = [DataProblem(loss.text, serious=not review.used) for loss in review.losses()]
     formats.report(args.data[0] if len(args.data) == 1 else "the data", losses + review.misfits())
     if not predictions:
         raise InputError("there is no record to predict for")

@@ -15,7 +15,7 @@ import numpy as np
 from fedsense.arrays import Flags, Floats, Integers
 from fedsense.privacy.randomness import Randomness
 
-GRID = 1024
+GRID = 1024  # steps in an excursion, so rounding is a thousandth of the noise
 _LARGEST = 2**52  # grid steps; readings beyond it are clamped, which moves no two apart
 _STOCK = 256  # draws made ahead, since one costs nearly as much as hundreds
 

@@ -19,7 +19,7 @@ Action = tuple[Literal["publish", "subscribe"], str, bytes]
 _SWEEP_EVERY = 60.0  # seconds between looks for stalled messages
 
 
-class Progress(NamedTuple):
+class TransferProgress(NamedTuple):
     """Of the large messages between a shard and one device, in both directions."""
 
     arrived: int
@@ -89,9 +89,9 @@ class Link:
             self.subscriptions.add(topic)
             self.actions.append(("subscribe", topic, b""))
 
-    def progress(self, device: str) -> Progress:
+    def progress(self, device: str) -> TransferProgress:
         down, up = self._senders.get(topics.to(device)), topics.up(device, self._shard)
-        return Progress(
+        return TransferProgress(
             self._receiver.received[up] + (down.delivered if down else 0),
             self._receiver.busy((up, 0)) or (down is not None and down.busy),
         )

@@ -1,13 +1,13 @@
 """The sensors' protocol: what the recovery job puts in a `Hello`, a `Note` or a `Bulletin`.
 
     device                                   aggregator
-    Offer          in its Hello         ->
+    SensorOffers   in its Hello         ->
                                         <-   Acks: what the store holds, from the shard to send to
     Updates        when a slot closes   ->
                                         <-   Acks, once they are on disk
                                         <-   Fields, for the owner's view
                                         <-   Tasks, when the model is learnt afresh
-    Fit            its own factor       ->
+    FitAnswer      its own factor       ->
 
 Any message may be lost, repeated or late. A device repeats its updates until they are acknowledged,
 the aggregator stands in for a missing fit, and a device asks for the fields that it lacks.
@@ -65,7 +65,7 @@ class SensorOffer(Struct, frozen=True):
         return Station(self.sensor, self.latitude, self.longitude)
 
 
-class Offer(Struct, frozen=True):
+class SensorOffers(Struct, frozen=True):
     """A device's sensors. A `metered` one leaves its factor steps to the aggregator."""
 
     sensors: Annotated[tuple[SensorOffer, ...], Meta(max_length=MOST_SENSORS)]
@@ -138,7 +138,7 @@ class Updates(Compact, frozen=True, tag=0):
     batches: Annotated[tuple[Batch, ...], Meta(max_length=MOST_UPDATES)]
 
 
-class Fit(Compact, frozen=True, tag=1):
+class FitAnswer(Compact, frozen=True, tag=1):
     """A sensor's answer to the `Tasks` called `label`. With None, it leaves the step undone."""
 
     signal: Name
@@ -160,7 +160,7 @@ class Acks(Compact, frozen=True, tag=0):
     resume: bool
 
 
-class Grid(Compact, frozen=True):
+class ModelSlots(Compact, frozen=True):
     """The slots of a model. Each is `stride` of the signal's slots long."""
 
     signal: Name
@@ -181,7 +181,7 @@ class Tasks(Compact, frozen=True, tag=1):
     With each row goes the checksum of the values that the step is to be computed from.
     """
 
-    grid: Grid
+    grid: ModelSlots
     label: Count
     shared: bytes
     rows: dict[Name, tuple[bytes, Count]]
@@ -190,10 +190,10 @@ class Tasks(Compact, frozen=True, tag=1):
 class Fields(Compact, frozen=True, tag=2):
     """What a finished model says of each sensor on this device, to be kept for `slots`."""
 
-    grid: Grid
+    grid: ModelSlots
     slots: Span
     fields: dict[Name, bytes]
 
 
-FromDevice = Updates | Fit | FieldRequest
+FromDevice = Updates | FitAnswer | FieldRequest
 ToDevice = Acks | Tasks | Fields

@@ -176,8 +176,8 @@ def _totals(increases: Floats, totals: Floats, noise_scale: float) -> Floats:
     share = np.divide(added[0, at] - added[0, first], expected, out=even, where=expected > 0)
     value = start + share * (end - start)
     # The error grows with the distance from the nearer reading, as a bridge's sag does.
-    doubt = (added[2] - added[1]) / 2
-    behind, ahead = doubt[at] - doubt[first], doubt[last] - doubt[at]
+    uncertainty = (added[2] - added[1]) / 2
+    behind, ahead = uncertainty[at] - uncertainty[first], uncertainty[last] - uncertainty[at]
     reach = behind * ahead / np.maximum(behind + ahead, np.finfo(float).tiny)
     ends = np.minimum(start, end), np.maximum(start, end)
     estimate[:, at] = np.clip([value, value - reach, value + reach], *ends)

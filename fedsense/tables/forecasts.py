@@ -20,10 +20,10 @@ from fedsense.tables.results import precision
 from fedsense.timeline.slots import Step
 from fedsense.timeline.window import Window
 
-_FEWEST_SLOTS = 8
+_FEWEST_SLOTS = 8  # of history; a judgement
 _FEW_GAPS = 0.2  # of a sensor's slots
 _STUCK = 12  # equal readings in a row
-_BACKTESTS = 8
+_BACKTESTS = 8  # each is a whole forecast, so this bounds the cost
 _MOST_TESTED = 60  # sensors in a backtest, to keep it quick on a large network
 
 
@@ -36,7 +36,7 @@ class Backtest(NamedTuple):
     coverage: float
 
 
-class Outlook(NamedTuple):
+class FileForecast(NamedTuple):
     """The forecast of one quantity in a file.
 
     `estimate` is (3, sensors, horizon). It is issued at the start of its first slot.
@@ -62,7 +62,7 @@ class Outlook(NamedTuple):
 
 def forecast_all(
     gathered: list[Readings], horizon: str | int | None, limit: float | None
-) -> dict[str, Outlook]:
+) -> dict[str, FileForecast]:
     """An outlook for each of the wanted quantities, from the slot after the last with a reading."""
     wanted, grid = [readings for readings in gathered if readings.wanted], gathered[0].grid
     for readings in wanted:
@@ -82,11 +82,11 @@ def forecast_all(
         if len(wanted) > 1:  # nothing is known of a quantity at a sensor that lacks it and a place
             unplaced = np.array([station.latitude is None for station in readings.stations])
             estimate[:, unplaced & np.isnan(readings.grid.values).all(axis=1)] = np.nan
-        outlooks[readings.name] = Outlook(readings, times, estimate)
+        outlooks[readings.name] = FileForecast(readings, times, estimate)
     return outlooks
 
 
-def backtest(outlook: Outlook, gathered: list[Readings]) -> Backtest | None:
+def backtest(outlook: FileForecast, gathered: list[Readings]) -> Backtest | None:
     """The score of forecasts from the end of the table's past, or None if that is too short."""
     readings, horizon = outlook.readings, len(outlook.times)
     raw, end = readings.grid.values, _end(readings)

@@ -12,6 +12,7 @@ from fedsense.arrays import Floats, Integers
 from fedsense.errors import InputError
 from fedsense.readings.kinds import slot_values
 from fedsense.readings.signals import Kind
+from fedsense.tables import amounts
 from fedsense.tables.layout import Series
 from fedsense.tables.limits import check_slots
 from fedsense.tables.options import ReadingOptions
@@ -21,7 +22,7 @@ from fedsense.timeline.slots import Step
 from fedsense.timeline.window import Window
 
 
-class Calendar(NamedTuple):
+class SlotStarts(NamedTuple):
     """When slots start. `shift` is from UTC to their clock, if they follow elapsed time."""
 
     slots: Slots
@@ -45,7 +46,7 @@ class Grid(NamedTuple):
     times: pd.DatetimeIndex
     step: Step
     window: Window
-    calendar: Calendar
+    calendar: SlotStarts
 
 
 class Timeline:
@@ -97,19 +98,24 @@ class Timeline:
         for one in series:
             by_sensor[one.station.sensor].append(one)
         values = np.full((len(sensors), self._count), np.nan)
-        counts = np.zeros(values.shape, np.int32)
+        counts, coverage = np.zeros(values.shape, np.int32), {}
         for row, own in enumerate(by_sensor.values()):
             if own:
-                readings, places = self._placed(own)
+                readings, clocks = self._placed(own)
+                places = self._slots.of(clocks) - self._first
                 values[row] = slot_values(kind, readings, places, self._count)
                 counts[row] = np.bincount(places, minlength=self._count)
+                if kind == "amount" and counts[row].max() > 1:
+                    coverage[row] = amounts.coverage(clocks, self._slots, self._first, self._count)
         notes += _combined(counts, kind)
-        step, calendar = self._slots.step, Calendar(self._slots, self._shift, self._zone)
+        if kind == "amount":
+            values = amounts.completed(values, coverage, notes)
+        step, calendar = self._slots.step, SlotStarts(self._slots, self._shift, self._zone)
         window = Window(self._first, self._count, step.seconds)
         return Grid(values, calendar.starts(self._first, self._count), step, window, calendar)
 
     def _placed(self, series: list[Series]) -> tuple[Floats, Integers]:
-        """One sensor's readings in time order, and their slots. A row written twice counts once."""
+        """One sensor's readings in time order, and their times. A row written twice counts once."""
         clocks = np.concatenate(
             [
                 self._known[id(one.times)]
@@ -126,7 +132,7 @@ class Timeline:
             kept = kept[
                 np.append(True, (np.diff(clocks[kept]) != 0) | (np.diff(readings[kept]) != 0))
             ]
-        return readings[kept], places[kept]
+        return readings[kept], clocks[kept]
 
     def _clock(self, one: Series, offsets: Integers) -> Integers:
         """Each time in microseconds, on the clock that the slots follow."""
@@ -168,11 +174,7 @@ def _combined(counts: Integers, kind: Kind) -> list[str]:
     if not (shared := counts > 1).any():
         return []
     verb = {"amount": "added up", "total": "reduced to the last"}.get(kind, "averaged")
-    notes = [f"{counts[shared].sum():,} readings were {verb} in {shared.sum():,} cells"]
-    short = np.sum((counts > 0) & (counts < np.median(counts[counts > 0])))
-    if kind == "amount" and short:
-        notes.append(f"{short:,} of the sums are of fewer readings than usual, and may fall short")
-    return notes
+    return [f"{counts[shared].sum():,} readings were {verb} in {shared.sum():,} cells"]
 
 
 def _repeats_an_hour(one: Series) -> bool:

@@ -23,7 +23,7 @@ from fedsense.tables.columns import Roles, one_each
 from fedsense.tables.dates import Written
 from fedsense.tables.measures import named_kind
 from fedsense.tables.options import ReadingOptions
-from fedsense.tables.quantities import Part, find_parts
+from fedsense.tables.quantities import QuantityCells, find_parts
 from fedsense.tables.stations import located
 from fedsense.tables.table import Cells, Table
 from fedsense.tables.undated import dated_rows
@@ -74,7 +74,7 @@ def read_series(
 
 
 def _series(
-    part: Part, stated: Stated, options: ReadingOptions, notes: list[str]
+    part: QuantityCells, stated: Stated, options: ReadingOptions, notes: list[str]
 ) -> Iterator[Series]:
     table, roles = part.table, part.roles
     is_sited = len(part.columns) == 1 or one_each(table, part.columns)
@@ -95,7 +95,7 @@ def _series(
             )
 
 
-def _readings(part: Part, options: ReadingOptions, notes: list[str]) -> Floats:
+def _readings(part: QuantityCells, options: ReadingOptions, notes: list[str]) -> Floats:
     """(rows, columns), with NaN where a cell, or a flag beside it, says that there is none."""
     table, titles = part.table, [[part.name], [part.table.header[n] for n in part.columns]]
     kind = (options.kind if part.wanted else None) or named_kind(titles)

@@ -20,7 +20,7 @@ from fedsense.tables.times import TimeColumns
 MOST_QUANTITIES = 40
 
 
-class Part(NamedTuple):
+class QuantityCells(NamedTuple):
     """The rows and columns of one quantity. Its `name` is empty if it needs none to tell it apart.
 
     A quantity that isn't `wanted` is read only for what it says about those that are.
@@ -37,7 +37,7 @@ class Part(NamedTuple):
 
 def find_parts(
     table: Table, when: TimeColumns, written: Written, options: ReadingOptions, *, others: bool
-) -> list[Part]:
+) -> list[QuantityCells]:
     """The wanted quantities that the table has and, if asked for, the `others`."""
     values = [value for value in each(options.value) if value != ALL or table.named(value)]
     everything = len(values) < len(each(options.value))
@@ -83,7 +83,7 @@ def _by_row(
     labels: Cells,
     everything: bool,
     others: bool,
-) -> Iterator[Part]:
+) -> Iterator[QuantityCells]:
     codes, found = pd.factorize(labels)
     values = each(options.value)
     column = next((value for value in values if table.named(value)), None)
@@ -121,7 +121,7 @@ def _by_row(
                 chosen = columns.usual_columns(own, roles, options)
             else:
                 chosen = columns.chosen_columns(own, roles, column, options)
-            yield Part(matches[name] or name, own, times, roles, chosen, wanted, label)
+            yield QuantityCells(matches[name] or name, own, times, roles, chosen, wanted, label)
 
 
 def _matching(name: str, asked: list[str], found: list[str]) -> str | None:
@@ -140,7 +140,7 @@ def _by_column(
     values: list[str],
     everything: bool,
     others: bool,
-) -> Iterator[Part]:
+) -> Iterator[QuantityCells]:
     roles = columns.find_roles(table, when, written, options)
     chosen: dict[str, list[int]] = {}
     for value in values:
@@ -157,7 +157,7 @@ def _by_column(
     if not values and not everything:
         chosen[""] = columns.usual_columns(table, roles, options)
     for name, own in chosen.items():
-        yield Part(name, table, written, roles, own, wanted=True)
+        yield QuantityCells(name, table, written, roles, own, wanted=True)
     if not everything and not (others and len(roles.rest) <= MOST_QUANTITIES):
         return
     taken = {column for own in chosen.values() for column in own}
@@ -165,7 +165,9 @@ def _by_column(
     left = columns.numeric_columns(table, rest, options)
     if everything and not chosen and columns.is_wide(table, roles, left, options) and len(left) > 1:
         own = columns.usual_columns(table, roles, options)
-        yield Part(names.without_suffix(table.source), table, written, roles, own, wanted=True)
+        yield QuantityCells(
+            names.without_suffix(table.source), table, written, roles, own, wanted=True
+        )
         return
     by_name: dict[str, list[int]] = {}
     for column in [n for n in left if _is_measured(table, roles, n)]:
@@ -175,7 +177,7 @@ def _by_column(
     for name, own in by_name.items():
         if everything and len(own) > 1 and not columns.one_each(table, own):
             raise InputError(f"{table.source} has two columns named {name!r}. Give each its own")
-        yield Part(name, table, written, roles, own, wanted=everything)
+        yield QuantityCells(name, table, written, roles, own, wanted=everything)
 
 
 class Absent(InputError):

@@ -17,11 +17,11 @@ from fedsense.privacy import gaussian
 from fedsense.privacy.randomness import Randomness
 from fedsense.training import noise, step
 from fedsense.training.messages import Assignment, Joined
-from fedsense.training.progress import Total
+from fedsense.training.progress import CombinedUpdate
 from fedsense.training.strategies import Centre, Strategy
 
 
-class Part(NamedTuple):
+class SiteTurn(NamedTuple):
     """One site in a round: what it was asked, what it replied, and what its score calls for."""
 
     assignment: Assignment
@@ -29,20 +29,20 @@ class Part(NamedTuple):
     multiplier: float  # with compliance noise
     records: float  # about how many one of its steps samples
 
-    def answered(self, reply: Joined) -> "Part":
+    def answered(self, reply: Joined) -> "SiteTurn":
         """With the site's real reply in place of the predicted one, whose noise bounds it."""
         deviation = min(reply.deviation, self.reply.deviation)
-        multiplier = max(self.multiplier, reply.standing.multiplier)
+        multiplier = max(self.multiplier, reply.site_status.multiplier)
         return self._replace(reply=replace(reply, deviation=deviation), multiplier=multiplier)
 
 
 def combine(
-    parts: Sequence[Part],
+    parts: Sequence[SiteTurn],
     masked_sum: Floats | None,
     strategy: Strategy,
     steps: int,
     rng: Randomness,
-) -> Total:
+) -> CombinedUpdate:
     """`masked_sum` is None where each part has its own update. Each is a sum of `steps` steps."""
     if strategy.centre is not None:
         return _central(parts, strategy.centre, steps, rng)
@@ -53,10 +53,12 @@ def combine(
     missing = _missing(parts, steps)
     gaussian.add_noise(vector, missing, rng)
     records = steps * sum(part.assignment.weight * part.records for part in parts)
-    return Total(vector, records, hypot(missing, _sites_noise(parts, steps)))
+    return CombinedUpdate(vector, records, hypot(missing, _sites_noise(parts, steps)))
 
 
-def _central(parts: Sequence[Part], centre: Centre, steps: int, rng: Randomness) -> Total:
+def _central(
+    parts: Sequence[SiteTurn], centre: Centre, steps: int, rng: Randomness
+) -> CombinedUpdate:
     """The total as if each site were the middle one, which no outlier's claims can shift far."""
     means = [_own_update(part, steps) for part in parts]
     for mean, part in zip(means, parts, strict=True):
@@ -67,25 +69,25 @@ def _central(parts: Sequence[Part], centre: Centre, steps: int, rng: Randomness)
     records = steps * len(parts) * median(part.records for part in parts)
     deviation = sqrt(steps * len(parts)) * median(multipliers)
     # Votes go by noise alone. A site could inflate its count, and outvote the rest.
-    return Total(centre(means, np.power(multipliers, -2.0)) * records, records, deviation)
+    return CombinedUpdate(centre(means, np.power(multipliers, -2.0)) * records, records, deviation)
 
 
-def _sites_noise(parts: Sequence[Part], steps: int) -> float:
+def _sites_noise(parts: Sequence[SiteTurn], steps: int) -> float:
     return sqrt(steps) * hypot(*(part.reply.deviation for part in parts))
 
 
-def _missing(parts: Sequence[Part], steps: int) -> float:
-    sites = [(part.reply.standing, part.assignment.weight, part.multiplier) for part in parts]
+def _missing(parts: Sequence[SiteTurn], steps: int) -> float:
+    sites = [(part.reply.site_status, part.assignment.weight, part.multiplier) for part in parts]
     return sqrt(steps) * noise.missing_deviation(sites)
 
 
-def _own_update(part: Part, steps: int) -> Floats:
+def _own_update(part: SiteTurn, steps: int) -> Floats:
     if part.reply.update is None:
         raise ValueError("an unmasked round needs each site's update")
     return _clipped(part.reply.update, [part], steps)
 
 
-def _clipped(update: Floats, parts: Sequence[Part], steps: int) -> Floats:
+def _clipped(update: Floats, parts: Sequence[SiteTurn], steps: int) -> Floats:
     """A copy of the sum of `parts`, no longer than honest sites' records and noise can make it."""
     signal = steps * sum(part.assignment.weight * part.assignment.radius for part in parts)
     vector = update.astype(np.float32)

@@ -21,7 +21,7 @@ from fedsense.training import tasks
 from fedsense.training.measurement import spread_over_knots
 from fedsense.training.schema import Schema
 
-_SPACING = 0.5
+_SPACING = 0.5  # of the knots, in the arcsinh of the log odds
 _KNOTS = np.sinh(_SPACING * np.arange(-10, 11))  # log odds: close together near 0, and out to 74
 _SCALES = np.geomspace(1 / 32, 2, 7)
 # What the fit falls back on where noise hides everything: the usual scale of our models, give or

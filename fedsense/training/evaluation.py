@@ -16,7 +16,7 @@ from msgspec.structs import replace
 
 from fedsense.arrays import Floats, Integers
 from fedsense.training import estimates, tasks
-from fedsense.training.estimates import Estimate
+from fedsense.training.estimates import NoisyFigure
 from fedsense.training.records import Records
 from fedsense.training.schema import Schema
 
@@ -35,19 +35,19 @@ class Bin(Struct, frozen=True):
 
     low: float
     high: float
-    observed: Estimate | None  # the share for whom the answer was yes
+    observed: NoisyFigure | None  # the share for whom the answer was yes
 
 
 class Figures(Struct, frozen=True):
     """One question's. A figure is None where it doesn't apply, or noise hides it."""
 
     question: str
-    patients: Estimate
-    auc: Estimate | None = None
-    sensitivity: Estimate | None = None  # these two at a probability of one half
-    specificity: Estimate | None = None
-    calibration: Estimate | None = None  # the mean prediction less the mean truth
-    mean_error: Estimate | None = None  # of a regression, whatever its sign
+    patients: NoisyFigure
+    auc: NoisyFigure | None = None
+    sensitivity: NoisyFigure | None = None  # these two at a probability of one half
+    specificity: NoisyFigure | None = None
+    calibration: NoisyFigure | None = None  # the mean prediction less the mean truth
+    mean_error: NoisyFigure | None = None  # of a regression, whatever its sign
     curve: tuple[Bin, ...] = ()
 
 
@@ -185,13 +185,13 @@ def _question(name: str, edges: Sequence[float], sums: Floats, deviations: Float
 
     def figure(
         function: Callable[[Floats], float], *divisors: slice, least: float = 0
-    ) -> Estimate | None:
+    ) -> NoisyFigure | None:
         if any(sums[part].sum() < np.linalg.norm(deviations[part]) for part in divisors):
             return None
         found = estimates.of_function(function, sums, deviations, sampling)
         return replace(found, value=min(1.0, max(least, found.value)))
 
-    def observed(place: int) -> Estimate | None:
+    def observed(place: int) -> NoisyFigure | None:
         pair = slice(place, 2 * size, size)
         return figure(lambda s: s[size + place] / s[pair].sum(), pair)
 
@@ -216,7 +216,7 @@ def _regression(schema: Schema, sums: Floats, deviation: float) -> Figures:
     # For normal errors, the mean square is pi / 2 times the squared mean of their sizes.
     sampling = np.array([0, np.pi / 2, np.pi / 2 - 1]) * sums[2] ** 2 / sums[0]
 
-    def mean(place: int) -> Estimate:
+    def mean(place: int) -> NoisyFigure:
         return estimates.of_function(
             lambda s: _largest_error(schema) * s[place] / s[0],
             sums,
@@ -249,9 +249,9 @@ def _weaknesses(own: list[Figures], rest: list[Figures]) -> Iterator[str]:
                 yield f"its probabilities of {here.question} are {off.value:.2f} too {way}"
 
 
-def _mean(parts: Sequence[Estimate]) -> Estimate:
+def _mean(parts: Sequence[NoisyFigure]) -> NoisyFigure:
     margin = hypot(*(part.margin for part in parts)) / len(parts)
-    return Estimate(fmean(part.value for part in parts), margin, margin)
+    return NoisyFigure(fmean(part.value for part in parts), margin, margin)
 
 
 def _ordered_pairs(no: Floats, yes: Floats) -> float:
@@ -270,9 +270,9 @@ def _chance(log_odds: Floats) -> Floats:
     return chances
 
 
-def _plain(value: float) -> Estimate:
-    return Estimate(float(value), 0.0, 0.0)
+def _plain(value: float) -> NoisyFigure:
+    return NoisyFigure(float(value), 0.0, 0.0)
 
 
-def _exactly(part: float, whole: float) -> Estimate | None:
+def _exactly(part: float, whole: float) -> NoisyFigure | None:
     return _plain(part / whole) if whole else None

@@ -1,6 +1,6 @@
 """What the aggregator and the sites say to each other in a training job.
 
-The aggregator makes an `Offer`, and each site replies with its `Standing` or declines. Then each
+The aggregator makes an `Offer`, and each site replies with its `SiteStatus` or declines. Then each
 round is a `Task`, and each chosen site replies with its update. Last comes `Calibrate`. Apart from
 the noisy counts, updates and summary, nothing in a reply depends on a site's records.
 """
@@ -71,7 +71,7 @@ class Calibrate(Struct, frozen=True, tag=True):
     weights: NDArray[np.float32]
 
 
-class Standing(Struct, frozen=True):
+class SiteStatus(Struct, frozen=True):
     """The terms on which a site takes part, and what it has spent."""
 
     trust: Trust
@@ -93,7 +93,7 @@ class Standing(Struct, frozen=True):
 
 
 class Joined(Struct, frozen=True, tag=True):
-    standing: Standing
+    site_status: SiteStatus
     deviation: Annotated[float, Meta(ge=0, le=1e6)] = 0.0  # of the noise it added in each step
     update: NDArray[np.float32] | None = None  # where the job is unmasked; or the summary
 

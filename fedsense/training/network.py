@@ -22,7 +22,7 @@ class ClippedSum(NamedTuple):
     losses: Floats  # (records,)
 
 
-class Network:
+class NeuralNetwork:
     """A bundle, loaded. Each method takes any number of records, and none affects another's."""
 
     def __init__(self, bundle: Bundle, runtime: Runtime | None = None) -> None:

@@ -13,7 +13,7 @@ import numpy as np
 from fedsense.privacy.secure_sum import colluders_withstood, resolution
 from fedsense.privacy.summation import Terms
 from fedsense.training.compliance import noise_multiplier
-from fedsense.training.messages import SMALLEST_WEIGHT, Offer, Standing, Trust
+from fedsense.training.messages import SMALLEST_WEIGHT, Offer, SiteStatus, Trust
 
 _FINENESS = 64  # steps of a sum's fixed point to a share of noise, at least
 
@@ -56,33 +56,33 @@ def site_deviation(offer: Offer, terms: Terms, trust: Trust, colluders: int, nee
     return sqrt(max(least**2, need**2 - peers * least**2))
 
 
-def scored_multiplier(standing: Standing, score: float, base: float) -> float:
+def scored_multiplier(site_status: SiteStatus, score: float, base: float) -> float:
     """A site's multiplier in what the aggregator publishes."""
-    return max(standing.multiplier, noise_multiplier(score, base))
+    return max(site_status.multiplier, noise_multiplier(score, base))
 
 
-def missing_deviation(sites: Iterable[tuple[Standing, float, float]]) -> float:
-    """What the aggregator adds to one step of these (standing, weight, scored multiplier) sites.
+def missing_deviation(sites: Iterable[tuple[SiteStatus, float, float]]) -> float:
+    """What the aggregator adds to one step of these (status, weight, scored multiplier) sites.
 
     Each site's compliance noise is added in full. The base noise of the sites that trust the
     aggregator is added once, at the largest of their needs, as one draw hides them all.
     """
     compliance = base = 0.0
-    for standing, weight, multiplier in sites:
-        compliance += weight**2 * (multiplier**2 - standing.multiplier**2)
-        if standing.trust == "aggregator":
-            base = max(base, (weight * standing.multiplier) ** 2)
+    for site_status, weight, multiplier in sites:
+        compliance += weight**2 * (multiplier**2 - site_status.multiplier**2)
+        if site_status.trust == "aggregator":
+            base = max(base, (weight * site_status.multiplier) ** 2)
     return sqrt(compliance + base)
 
 
-def record_counts(standings: Mapping[str, Standing]) -> dict[str, float]:
+def record_counts(site_statuses: Mapping[str, SiteStatus]) -> dict[str, float]:
     """The noisy counts, drawn toward their mean as far as noise explains their spread."""
-    counts = np.array([standing.records for standing in standings.values()])
-    noise = np.array([standing.count_noise for standing in standings.values()])
+    counts = np.array([site_status.records for site_status in site_statuses.values()])
+    noise = np.array([site_status.count_noise for site_status in site_statuses.values()])
     real_variance = max(0.0, counts.var() - np.mean(noise**2))
     shrunk = counts.mean() + (counts - counts.mean()) * real_variance / (real_variance + noise**2)
     floor = noise / sqrt(len(counts))  # a count within its error of zero is not known to be less
-    return dict(zip(standings, np.maximum(shrunk, floor).tolist(), strict=True))
+    return dict(zip(site_statuses, np.maximum(shrunk, floor).tolist(), strict=True))
 
 
 def weights(multipliers: Mapping[str, float], counts: Mapping[str, float]) -> dict[str, float]:

@@ -21,13 +21,13 @@ from fedsense.training.strategies import Strategy
 _TRAVEL = 36.0  # the norm by which noise alone would move the weights over a whole job
 _LARGE_MODEL = 40_000  # weights; a smaller model travels less, by the fourth root
 _SIGNAL = 0.03  # the norm of the records' mean vector, once training is under way
-_MOMENTUM = 0.8
+_MOMENTUM = 0.8  # chosen on validation records
 _RECENCY = 10  # the average of the weights lags by 1 / (this + 2) of the rounds so far
-_ADAPTIVITY = 1e-3
+_ADAPTIVITY = 1e-3  # tau of Reddi et al. (2021), at their value
 _METRIC_ERROR = 0.03  # the metrics are averaged over as many rounds as this takes
 
 
-class Total(NamedTuple):
+class CombinedUpdate(NamedTuple):
     """A round's updates together."""
 
     vector: Floats
@@ -68,7 +68,7 @@ class Optimiser:
         """What multiplies a noisy sum over `records` records, for a model of `size` weights."""
         return self._stride(size) / hypot(deviation * sqrt(size), _SIGNAL * records)
 
-    def advance(self, progress: Progress, total: Total) -> Progress:
+    def advance(self, progress: Progress, total: CombinedUpdate) -> Progress:
         size, number = progress.weights.size, progress.round + 1
         direction = total.vector[:size] * self.step_size(size, total.records, total.deviation)
         velocity = _MOMENTUM * progress.velocity + (1 - _MOMENTUM) * direction

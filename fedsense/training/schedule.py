@@ -10,7 +10,7 @@ from fedsense.privacy.accounting import MOST_STEPS, Delta, Epsilon, SampleRate, 
 
 EPSILON = 3.0
 DELTA = 1e-5
-SAMPLE_RATE = 0.25
+SAMPLE_RATE = 0.25  # with the next, 40 epochs; both were chosen on validation records
 STEPS = 160
 HELD_OUT = 0.1  # of a dataset's patients: enough to show a site of 1,000 whose labels are flipped
 

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from fedsense.arrays import Flags, Floats, Integers
 from fedsense.training import estimates
-from fedsense.training.estimates import Z_90, Estimate
+from fedsense.training.estimates import Z_90, NoisyFigure
 from fedsense.training.records import Records
 from fedsense.training.schema import Column, Schema
 
@@ -68,13 +68,13 @@ class Histogram(Struct, frozen=True):
 
     column: str
     bins: list[str]
-    counts: list[Estimate]
-    shares: list[Estimate] | None
+    counts: list[NoisyFigure]
+    shares: list[NoisyFigure] | None
     occupied: list[bool]  # whether each count is more than noise could make
 
 
 class Description(Struct, frozen=True):
-    patients: Estimate
+    patients: NoisyFigure
     histograms: list[Histogram]  # the classes first, where the task has a column of them
 
 
@@ -165,7 +165,7 @@ def _describe(layout: Sequence[Bins], sums: Floats, multiplier: float) -> Descri
     patients, deviation = float(sums[0]) * scale, multiplier * scale
     parts = np.split(sums[1:].astype(float) * scale, np.cumsum([each.size for each in layout])[:-1])
 
-    def share(count: float) -> Estimate:
+    def share(count: float) -> NoisyFigure:
         return estimates.of_count(
             count / patients, deviation * hypot(1, count / patients) / patients
         )
@@ -216,8 +216,8 @@ def _apart(each: Bins, first: Histogram, second: Histogram) -> bool:
     gaps = counts[0] / totals[0] - counts[1] / totals[1]
     gap = np.abs(gaps).sum() / 2 if each.column.categories else np.abs(gaps.cumsum()).max()
     # Bins that noise has hidden would have held about one standard deviation each.
-    doubt = Z_90 * float(np.linalg.norm(errors / totals))
-    return bool(gap > _APART["words" if each.column.categories else "numbers"] + doubt)
+    margin = Z_90 * float(np.linalg.norm(errors / totals))
+    return bool(gap > _APART["words" if each.column.categories else "numbers"] + margin)
 
 
 def _counts(histogram: Histogram) -> Floats:

@@ -22,7 +22,7 @@ from fedsense.privacy.randomness import Randomness
 from fedsense.training import thresholds as clipping
 from fedsense.training.bundle import Bundle
 from fedsense.training.messages import Assignment, Task
-from fedsense.training.network import Network
+from fedsense.training.network import NeuralNetwork
 from fedsense.training.records import Records
 
 STATISTICS_SHARE = 0.02
@@ -33,7 +33,7 @@ _MARGIN = 1 - 1e-3  # for float32 rounding in a sum of thousands of records
 _PART_BYTES = 2**20  # larger parts fall out of the cache, and cost a page fault a record
 
 
-class Statistics(NamedTuple):
+class StepStatistics(NamedTuple):
     """Means over the sampled records. `error` is the noise's standard deviation in `norms`."""
 
     norms: Floats  # (layers,), as `thresholds.statistics` scales them
@@ -46,7 +46,7 @@ def vector_length(bundle: Bundle) -> int:
     return bundle.weights.size + len(bundle.layers) + 2
 
 
-def inputs(network: Network, records: Records, scratch: Path | None = None) -> Records:
+def inputs(network: NeuralNetwork, records: Records, scratch: Path | None = None) -> Records:
     """`records` as the training graph takes them. Fixed features are computed once, here."""
     if network.bundle.graphs.features is None:
         return records
@@ -54,7 +54,7 @@ def inputs(network: Network, records: Records, scratch: Path | None = None) -> R
 
 
 def noisy_sum(
-    network: Network,
+    network: NeuralNetwork,
     weights: Floats,
     batches: Iterable[tuple[Floats, Floats | Integers]],
     thresholds: Floats,
@@ -87,7 +87,7 @@ def noisy_sum(
 
 
 def local_update(
-    network: Network,
+    network: NeuralNetwork,
     records: Records,
     task: Task,
     assignment: Assignment,
@@ -141,12 +141,12 @@ def shorten(vector: Floats, radius: float) -> None:
         vector *= radius / norm
 
 
-def read_statistics(entries: Floats, records: float, deviation: float) -> Statistics:
+def read_statistics(entries: Floats, records: float, deviation: float) -> StepStatistics:
     """Read the last entries of a sum over about `records` records, with noise `deviation`."""
     unit = records * _statistics_scale(len(entries))
     means = entries.astype(float) / unit
     loss, accuracy = (means[-2:] + 1) / 2
-    return Statistics(means[:-2], float(loss) * LARGEST_LOSS, float(accuracy), deviation / unit)
+    return StepStatistics(means[:-2], float(loss) * LARGEST_LOSS, float(accuracy), deviation / unit)
 
 
 def _statistics_scale(count: int) -> float:

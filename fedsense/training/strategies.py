@@ -15,7 +15,7 @@ from fedsense.arrays import Floats
 
 Centre = Callable[[Sequence[Floats], Floats], Floats]  # (updates, their votes) -> one update
 
-_VARIANCE_DECAY = 0.99
+_VARIANCE_DECAY = 0.99  # as in Reddi et al. (2021)
 _COLUMNS = 2**16  # coordinates sorted at a time
 
 

@@ -9,11 +9,11 @@ import numpy as np
 
 from fedsense.arrays import Floats
 
-WINDOW = 3
+WINDOW = 3  # rounds; the ALDP paper's best
 SMALLEST, LARGEST = 1e-6, 1e6
 """A site refuses thresholds outside these, where squared norms could leave float32's range."""
 
-_INITIAL = 0.1
+_INITIAL = 0.1  # only a start, since the thresholds adapt from the first round
 _REACH = 3.0  # a norm counts for at most this many thresholds
 _TOLERATED_ERROR = 0.25  # a measurement this noisy is given half its weight
 

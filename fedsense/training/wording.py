@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from math import ceil, floor
 
-from fedsense.training.estimates import Estimate
+from fedsense.training.estimates import NoisyFigure
 from fedsense.training.evaluation import Figures
 from fedsense.training.statistics import Statistics
 from fedsense.training.study import Balance
@@ -19,7 +19,7 @@ _MEASURES = {
 }
 
 
-def estimate(found: Estimate | None, form: str = ".2f") -> str:
+def estimate(found: NoisyFigure | None, form: str = ".2f") -> str:
     if found is None:
         return "-"
     return f"{found.value:{form}}" + (f" ± {found.margin:{form}}" if found.margin else "")
@@ -80,5 +80,5 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else "?" for c in text)
 
 
-def _share(share: Estimate) -> str:
+def _share(share: NoisyFigure) -> str:
     return f"{100 * min(1, max(0, share.value)):.0f} ± {share.margin:.0%}"

@@ -16,7 +16,7 @@ from matplotlib.figure import Figure
 from scipy.optimize import Bounds, minimize
 from torch import nn
 
-from edge_agent.training.datasets import Model
+from edge_agent.training.datasets import ApprovedModel
 from edge_agent.training.settings import GatewaySettings
 from edge_agent.training.site import Site
 from fedsense.arrays import Floats
@@ -28,7 +28,7 @@ from fedsense.training import thresholds
 from fedsense.training.bundle import Bundle
 from fedsense.training.export import BUILT_IN, export
 from fedsense.training.messages import Assignment, Offer, Task
-from fedsense.training.network import Network
+from fedsense.training.network import NeuralNetwork
 from fedsense.training.records import Records, describe, open_records, splits
 from fedsense.training.schedule import EPSILON, Schedule
 from sim.audit.similarity import Similarity, compare
@@ -102,7 +102,7 @@ def audit_images(
     on_image: Callable[[], object] = lambda: None,
 ) -> ImageAudit:
     """Rebuild `count` random images of a dataset from LeNet-5's uploads, without and with noise."""
-    network = Network(export("lenet5", describe(path).schema, seed))
+    network = NeuralNetwork(export("lenet5", describe(path).schema, seed))
     bundle = network.bundle
     records = open_records(path, bundle.schema, splits(path)[-1])
     if not 2 <= count <= len(records):
@@ -127,7 +127,7 @@ def audit_images(
 
 
 def upload(
-    kind: type[Site], network: Network, records: Records, offer: Offer, rng: Randomness
+    kind: type[Site], network: NeuralNetwork, records: Records, offer: Offer, rng: Randomness
 ) -> Floats:
     """The gradient that a site of this kind sends in a job's first round."""
     bundle = network.bundle
@@ -136,7 +136,7 @@ def upload(
         epsilon=offer.schedule.epsilon,
         allow_unmasked=True,
     )
-    models = {bundle.digest: Model(network, records)}
+    models = {bundle.digest: ApprovedModel(network, records)}
     site = kind("site", settings, models, None, rng, accounting.calibrate)
     assignments = {site.name: Assignment(weight=1, radius=len(records), step_size=1)}
     task = Task(offer, 1, bundle.weights, thresholds.initial(len(bundle.layers)), assignments)

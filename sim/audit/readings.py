@@ -33,8 +33,8 @@ class Audit(NamedTuple):
     heard: Floats
     """The values as they were read from the traffic."""
     rebuilt: Floats
-    """The best guess at the readings. That is the stored series, in which the aggregator has
-    taken off as much noise as the other sensors and slots let it."""
+    """The best guess at the readings. With noise, that is the stored series, in which the
+    aggregator has taken off as much of it as the other sensors and slots let it."""
     tolerance: float
     owner: Floats | None = None
     """What the devices stored for their owners, if the run went that far."""
@@ -68,7 +68,8 @@ def audit_readings(
             testbed.feed(window.start, given)
         testbed.close_slot(testbed.last_slot, lambda: progress(testbed.groups[0].activity))
         testbed.flush()
-        audit = _audit(testbed, given, listener.values, testbed.operator_view(window).value)
+        best = testbed.operator_view(window).value if options.noise else listener.values
+        audit = _audit(testbed, given, listener.values, best)
         return audit._replace(owner=testbed.owner_view(window).value)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from fedsense.arrays import Floats
 from fedsense.protocol import codec, parts, topics
 from fedsense.protocol.messages import Bulletin, Downward, Note, Upward, unpack
-from fedsense.protocol.recovery import KIND, Fit, FromDevice, Tasks, ToDevice, Update, Updates
+from fedsense.protocol.recovery import KIND, FitAnswer, FromDevice, Tasks, ToDevice, Update, Updates
 from fedsense.readings.stations import Station
 from fedsense.recovery.gradient import GradientFit, GradientShared
 from fedsense.timeline.window import Window
@@ -72,7 +72,7 @@ class Listener:
             self.values[self._rows[sensor], np.subtract(update.slots, self._start)] = update.value
         if isinstance(message, Tasks) and message.grid.solver == "gradient":
             self._asked |= dict.fromkeys(message.rows, message)
-        elif isinstance(message, Fit) and message.fit is not None:
+        elif isinstance(message, FitAnswer) and message.fit is not None:
             tasks = self._asked.get(message.sensor)
             if tasks is not None and tasks.label == message.label:
                 self._invert(message.sensor, tasks, codec.decode(message.fit, GradientFit))

@@ -13,7 +13,7 @@ from sim.servers import LOOPBACK, Process
 AGGREGATOR = "aggregator"
 
 
-class Node(NamedTuple):
+class ChaosDevice(NamedTuple):
     duration: str | None
     """Of the change that its noise hides. A public node has none."""
     fragile: bool
@@ -21,12 +21,12 @@ class Node(NamedTuple):
 
 
 NODES = {
-    "node0": Node("1s", fragile=False),
-    "node1": Node("3s", fragile=False),
-    "node2": Node(None, fragile=False),
-    "node3": Node("1s", fragile=True),
-    "node4": Node("3s", fragile=True),
-    "node5": Node(None, fragile=True),
+    "node0": ChaosDevice("1s", fragile=False),
+    "node1": ChaosDevice("3s", fragile=False),
+    "node2": ChaosDevice(None, fragile=False),
+    "node3": ChaosDevice("1s", fragile=True),
+    "node4": ChaosDevice("3s", fragile=True),
+    "node5": ChaosDevice(None, fragile=True),
 }
 
 

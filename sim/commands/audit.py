@@ -84,7 +84,7 @@ def _sensors(args: argparse.Namespace, progress: Callable[[str], None]) -> _Audi
         "duration": str(options.duration) if options.noise else None,
         "readings": int(np.isfinite(given).sum()),
         "tolerance": audit.tolerance,
-        **audit.score(audit.rebuilt if options.noise else audit.heard),
+        **audit.score(audit.rebuilt),
         "unprotected": unprotected.score(unprotected.rebuilt),
         "gradients": gradients.score(gradients.rebuilt),
         "published": audit.score(audit.heard),

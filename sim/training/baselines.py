@@ -13,12 +13,12 @@ from msgspec.structs import replace
 from scipy.special import ndtr, ndtri
 
 from aggregator.training.learner import Learner
-from edge_agent.training.datasets import Model
+from edge_agent.training.datasets import ApprovedModel
 from edge_agent.training.site import Site
 from fedsense.arrays import Floats
 from fedsense.privacy.summation import Terms
 from fedsense.training import step
-from fedsense.training.aggregation import Part
+from fedsense.training.aggregation import SiteTurn
 from fedsense.training.messages import Joined, Task
 from fedsense.training.progress import Progress
 from fedsense.training.thresholds import WINDOW
@@ -36,7 +36,7 @@ class NoiselessSite(Site):
         reply, update = super().train(task, terms)
         return replace(reply, deviation=0.0), update
 
-    def update(self, model: Model, task: Task, deviation: float) -> Floats:
+    def update(self, model: ApprovedModel, task: Task, deviation: float) -> Floats:
         return super().update(model, task, 0.0)
 
 
@@ -45,7 +45,7 @@ class PlainSite(Site):
 
     window = WINDOW
 
-    def update(self, model: Model, task: Task, deviation: float) -> Floats:
+    def update(self, model: ApprovedModel, task: Task, deviation: float) -> Floats:
         network, inputs = model.network, model.inputs
         rng = np.random.default_rng(self.rng.words(4))
         weights, unclipped = task.weights.copy(), np.full(len(network.bundle.layers), np.inf)
@@ -97,7 +97,9 @@ class PaperSite(PlainSite):
 class FixedClipLearner(Learner):
     """Keeps the first round's thresholds, as ordinary DP-SGD does."""
 
-    def advance(self, parts: list[Part], masked_sum: Floats | None, worst_score: float) -> Progress:
+    def advance(
+        self, parts: list[SiteTurn], masked_sum: Floats | None, worst_score: float
+    ) -> Progress:
         return replace(super().advance(parts, masked_sum, worst_score), norms=self.progress.norms)
 
 
@@ -109,7 +111,9 @@ class UnprotectedLearner(Learner):
 class AveragingLearner(UnprotectedLearner):
     """FedAvg's server: the weighted mean of the sites' weights."""
 
-    def advance(self, parts: list[Part], masked_sum: Floats | None, worst_score: float) -> Progress:
+    def advance(
+        self, parts: list[SiteTurn], masked_sum: Floats | None, worst_score: float
+    ) -> Progress:
         updates = [part.reply.update for part in parts if part.reply.update is not None]
         total = np.sum(updates, axis=0) if masked_sum is None else masked_sum
         change = total[: self.progress.weights.size] / sum(part.assignment.weight for part in parts)

@@ -5,11 +5,11 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from aggregator.training.state import Round
+from aggregator.training.state import RoundRecord
 from fedsense.storage import files
 
 
-def draw(runs: Mapping[str, Sequence[Round]], title: str, path: Path) -> None:
+def draw(runs: Mapping[str, Sequence[RoundRecord]], title: str, path: Path) -> None:
     figure = Figure(figsize=(10, 4), layout="constrained")
     accuracy, epsilon = figure.subplots(1, 2)
     for name, rounds in runs.items():

@@ -10,7 +10,7 @@ from fedsense.errors import InputError
 from fedsense.training import step
 from fedsense.training.bundle import Bundle
 from fedsense.training.mapping import AS_WRITTEN
-from fedsense.training.network import Network
+from fedsense.training.network import NeuralNetwork
 from fedsense.training.records import Records, SiteMapping, describe, open_records, splits
 from fedsense.training.records.source import Hints
 from sim import datasets
@@ -24,7 +24,7 @@ class Data(NamedTuple):
     `train` and `test` are the network's inputs, with any fixed features already computed.
     """
 
-    network: Network
+    network: NeuralNetwork
     train: Records
     test: Records
 
@@ -39,17 +39,17 @@ def locate(dataset: str) -> Path:
     return Path(dataset)
 
 
-def network_for(path: Path, model: str | None, hints: Hints | None = None) -> Network:
+def network_for(path: Path, model: str | None, hints: Hints | None = None) -> NeuralNetwork:
     """`model` is what `fedsense model export` takes, or a file that it wrote."""
     if model is not None and Path(model).is_file():
-        return Network(Bundle.load(Path(model)))
+        return NeuralNetwork(Bundle.load(Path(model)))
     from fedsense.training.export import export  # torch is slow to import
 
-    return Network(export(model, describe(path, hints).schema))
+    return NeuralNetwork(export(model, describe(path, hints).schema))
 
 
 def read(
-    path: Path, network: Network, split: str = "test", mapping: SiteMapping = AS_WRITTEN
+    path: Path, network: NeuralNetwork, split: str = "test", mapping: SiteMapping = AS_WRITTEN
 ) -> tuple[Records, Records]:
     """The records to train on and those of `split`, which are held out if the data has none."""
     schema, present = network.bundle.schema, splits(path)
@@ -65,7 +65,7 @@ def read(
 
 
 def load(
-    path: Path, network: Network, split: str = "test", mapping: SiteMapping = AS_WRITTEN
+    path: Path, network: NeuralNetwork, split: str = "test", mapping: SiteMapping = AS_WRITTEN
 ) -> Data:
     parts = read(path, network, split, mapping)
     return Data(network, *(step.inputs(network, part) for part in parts))

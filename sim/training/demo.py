@@ -51,9 +51,9 @@ def prepare(folder: Path, aggregator_state: Path, pause: float = 2.0) -> DemoJob
 
 def write_patients(path: Path, count: int, rng: np.random.Generator) -> Path:
     """A table of made-up patients, whose risk rises with each column."""
-    age, pressure, glucose = traits = rng.normal(size=(3, count)).clip(-2.5, 2.5)
+    age, pressure, glucose = risk_factors = rng.normal(size=(3, count)).clip(-2.5, 2.5)
     smoker = rng.random(count) < 0.3
-    at_risk = rng.random(count) < expit(np.array([2.0, 1.5, 2.5]) @ traits + 2 * smoker - 0.6)
+    at_risk = rng.random(count) < expit(np.array([2.0, 1.5, 2.5]) @ risk_factors + 2 * smoker - 0.6)
     columns = 55 + 14 * age, 140 + 20 * pressure, 8 + 2 * glucose, smoker, at_risk
     rows = [
         f"{a:.0f},{p:.0f},{g:.1f},{'yes' if s else 'no'},{'at-risk' if r else 'healthy'}\n"

@@ -18,7 +18,7 @@ from aggregator.training.settings import JobSettings
 from edge_agent.agent import Agent
 from edge_agent.timekeeper import Timekeeper
 from edge_agent.training import job as gateway_side
-from edge_agent.training.datasets import Model
+from edge_agent.training.datasets import ApprovedModel
 from edge_agent.training.settings import GatewaySettings
 from edge_agent.training.site import Site
 from fedsense.errors import InputError, OperationError
@@ -107,7 +107,7 @@ def open_federation(
                 colluders=settings.shared_noise.colluders if settings.shared_noise else 1,
                 allow_unmasked=not settings.masked,
             )
-            models = {digest: Model(network, clinic.inputs, clinic.held_out)}
+            models = {digest: ApprovedModel(network, clinic.inputs, clinic.held_out)}
             site = sites[name] = mode.site(
                 name, own, models, None, rng.fork(), accounting.calibrate
             )

@@ -11,7 +11,7 @@ from aggregator.training import queries
 from aggregator.training.learner import all_scores
 from aggregator.training.materials import Materials
 from aggregator.training.settings import JobSettings
-from aggregator.training.state import Round
+from aggregator.training.state import RoundRecord
 from fedsense.training.records import Records
 from sim.network import open_transport
 from sim.training.baselines import MODES
@@ -21,7 +21,7 @@ from sim.training.metrics import Metrics, measure
 
 class Trial(NamedTuple):
     metrics: Metrics
-    rounds: list[Round]
+    rounds: list[RoundRecord]
     model: bytes  # plain ONNX
     epsilon: float | None  # the worst site's, or None where there is no guarantee
 

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from fedsense.protocol import codec
 from fedsense.protocol.messages import Note, pack
-from fedsense.protocol.recovery import KIND, FieldRequest, Fit, Update, Updates
+from fedsense.protocol.recovery import KIND, FieldRequest, FitAnswer, Update, Updates
 from tests.city import FIRST, opened
 
 
@@ -27,7 +27,7 @@ def with_updates(*updates):
         ("stale", lambda batch: Updates((replace(batch, sensor="s002"),))),
         ("stale", lambda batch: Updates((replace(batch, signal="so2"),))),
         ("stale", lambda batch: Updates((replace(batch, after=9, through=10),))),
-        ("stale", lambda batch: Fit("pm25", "s001", 1, None)),
+        ("stale", lambda batch: FitAnswer("pm25", "s001", 1, None)),
     ],
 )
 def test_a_bad_message_is_counted_and_the_device_is_heard_again_later(city, reason, spoil):

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from fedsense.protocol import codec
 from fedsense.protocol.messages import Note, pack
-from fedsense.protocol.recovery import KIND, Fit, Tasks
+from fedsense.protocol.recovery import KIND, FitAnswer, Tasks
 from tests.city import opened, station
 
 
@@ -18,7 +18,7 @@ def run(city, spoil=lambda name, fit: fit, **options):
     town, answered = city(5, **options), set()
 
     def tap(node, topic, payload):
-        if not isinstance(message := opened(payload), Fit):
+        if not isinstance(message := opened(payload), FitAnswer):
             return [payload]
         if (message := spoil(message.sensor, message)) is None:
             return []
@@ -75,7 +75,9 @@ def test_a_device_gets_no_row_but_its_own(city):
 def test_a_device_that_never_answers_delays_no_slot(city):
     town = city(3)
     town.run(4)
-    town.network.tap = lambda n, t, payload: [] if isinstance(opened(payload), Fit) else [payload]
+    town.network.tap = lambda n, t, payload: (
+        [] if isinstance(opened(payload), FitAnswer) else [payload]
+    )
     waited = False
     for slot in range(4, 12):
         town.run(1)

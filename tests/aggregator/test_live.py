@@ -5,6 +5,7 @@ import random
 import numpy as np
 import pytest
 
+from aggregator.recovery.region import State
 from aggregator.roster import Enrolment
 from edge_agent.agent import Agent
 from edge_agent.recovery import schema
@@ -259,3 +260,56 @@ def test_one_hub_with_many_sensors_is_a_network(city):
     town.clock.jump_to((FIRST + 2) * 3600)
     town.run(3, patience=3)
     assert all(town.reported(name) == {0, 1, 2} for name in feeds)
+
+
+def test_a_final_value_changes_only_when_a_fit_revises_it(city):
+    town, kept, revised = city(), 0, 0
+    town.run(12)
+    (region,) = town.shards[0].recovery.regions.values()
+    for _ in range(30):
+        before, fitted = town.rows("s001"), region.schedule.fitted
+        town.run(1)
+        final = {slot: row for slot, row in before.items() if row[3]}
+        after = {slot: row for slot, row in town.rows("s001").items() if slot in final}
+        if region.schedule.fitted == fitted:
+            assert after == final
+            kept += 1
+        else:
+            assert [row[1:] for row in after.values()] == [row[1:] for row in final.values()]
+            revised += after != final
+    assert kept > 20
+    assert revised > 0
+
+
+def test_a_region_passes_through_each_of_its_states(city):
+    town, seen = city(), []
+    (region,) = town.shards[0].recovery.regions.values()
+
+    def watch(seconds):
+        def note():
+            seen.extend([region.state] * (seen[-1:] != [region.state]))
+
+        town.network.run(note, seconds)
+
+    watch(1)
+    town.feed("s001", range(-600, 0))
+    watch(30)
+    assert seen[:2] == [State.WAITING, State.RECEIVING]
+    assert State.COMPUTING in seen
+    assert seen[-1] is State.CURRENT
+    town.clock.jump_to(town.step.start(FIRST + 3) + 2)
+    assert region.state is State.BEHIND
+    watch(5)
+    assert seen[-1] is State.SILENT
+
+
+def test_a_slot_waits_for_a_device_only_while_others_updates_keep_coming(city):
+    town = city()
+    town.run(3)
+    (region,) = town.shards[0].recovery.regions.values()
+    closes = town.step.start(town.slot + 1) + 2
+    waits = []
+    for lag, quiet_in in ((0.25, -5), (2, -5), (2, 0.125), (20, 0.125)):
+        town.clock.jump_to(closes + lag)
+        waits.append(region.tracking_wait(quiet_in))
+    assert waits == pytest.approx([0.75, 0, 0.125, 0])

@@ -1,7 +1,7 @@
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from aggregator.recovery.schedule import FIT_WINDOW, LONGEST_HISTORY, REFIT, Purpose, Schedule
+from aggregator.recovery.schedule import FIT_WINDOW, LONGEST_HISTORY, REFIT, Purpose, RegionSchedule
 
 LAG = 6
 
@@ -27,7 +27,7 @@ events = st.tuples(
 @example([(0, FIT_WINDOW + 1, 1)])
 @given(st.lists(events, max_size=6))
 def test_every_value_is_stored_after_it_arrives_and_the_series_has_no_hole(events):
-    schedule, closed, observed, stored = Schedule(LAG, 0), 0, set(), set()
+    schedule, closed, observed, stored = RegionSchedule(LAG, 0), 0, set(), set()
     for passed, age, count in [(1, 1, 1), *events]:
         closed += passed
         slots = set(range(closed - age, min(closed - age + count, closed)))
@@ -42,7 +42,7 @@ def test_every_value_is_stored_after_it_arrives_and_the_series_has_no_hole(event
 
 
 def test_fits_grow_rarer_until_they_come_at_a_steady_pace():
-    schedule, fits, observed = Schedule(LAG, 0), [], set()
+    schedule, fits, observed = RegionSchedule(LAG, 0), [], set()
     for slot in range(2000):
         observed.add(slot)
         schedule.arrived("a", [slot], slot)

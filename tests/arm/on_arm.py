@@ -16,7 +16,7 @@ import yaml
 from aggregator.training import queries
 from fedsense.recovery.solvers import SOLVERS
 from fedsense.training.bundle import Bundle
-from fedsense.training.network import Network
+from fedsense.training.network import NeuralNetwork
 from fedsense.training.schema import Schema
 from sim.training import demo
 from tests.edge_agent.sources.deployment import Deployment
@@ -111,7 +111,7 @@ def test_a_gateway_trains_in_the_secure_sum_with_the_same_clipped_sums(tmp_path,
         state = city.home / "state"
         city.wait(lambda: [j for j in queries.jobs(state) if j.state == "finished"], seconds=300)
     assert [each.sites for each in queries.rounds(state, "job")] == [3] * ROUNDS
-    network, sums = Network(Bundle.load(job.bundle)), calls(tmp_path, "clipped_sum")
+    network, sums = NeuralNetwork(Bundle.load(job.bundle)), calls(tmp_path, "clipped_sum")
     worst = max(difference(result, network.clipped_sum(*given)) for given, result in sums)
     print(f"\n{len(sums)} clipped sums differ by {worst:.1e} at most")
     assert len(sums) >= ROUNDS
@@ -135,6 +135,6 @@ bundle, given = pickle.load(sys.stdin.buffer)
 pickle.dump(Network(bundle).clipped_sum(*given), sys.stdout.buffer)
 """
     output = subprocess.check_output([python, "-c", code], input=pickle.dumps((bundle, given)))
-    worst = difference(pickle.loads(output), Network(bundle).clipped_sum(*given))
+    worst = difference(pickle.loads(output), NeuralNetwork(bundle).clipped_sum(*given))
     print(f"\nLeNet-5's clipped sum differs by {worst:.1e}")
     assert worst < FLOAT32

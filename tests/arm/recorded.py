@@ -28,7 +28,7 @@ if __name__ == "__main__":
     folder, words = Path(sys.argv[1]), sys.argv[2:]
     SOLVERS["auto"].sensor_step = recording(SOLVERS["auto"].sensor_step, folder)
     if "training:" in Path(words[-1]).read_text():
-        from fedsense.training.network import Network
+        from fedsense.training.network import NeuralNetwork
 
-        Network.clipped_sum = recording(Network.clipped_sum, folder, skipped=1)
+        NeuralNetwork.clipped_sum = recording(NeuralNetwork.clipped_sum, folder, skipped=1)
     sys.exit(main(words))

@@ -9,7 +9,7 @@ from PIL import Image
 
 from fedsense.cli import main
 from fedsense.training.bundle import Bundle
-from fedsense.training.network import Network
+from fedsense.training.network import NeuralNetwork
 from fedsense.training.records import open_records
 from fedsense.training.schema import Column
 
@@ -48,7 +48,7 @@ def fedsense(capsys, command):
 
 def train(folder, data):
     bundle = Bundle.load(folder / "b")
-    network, records = Network(bundle), open_records(folder / data, bundle.schema)
+    network, records = NeuralNetwork(bundle), open_records(folder / data, bundle.schema)
     inputs, weights = network.features(records.batch(np.arange(len(records)))), bundle.weights
     for _ in range(50):
         weights = weights - network.clipped_sum(weights, inputs, records.labels, [0.1]).gradient

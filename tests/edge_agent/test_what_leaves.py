@@ -5,7 +5,7 @@ import random
 import numpy as np
 import pytest
 
-from fedsense.protocol.recovery import Fit, Updates
+from fedsense.protocol.recovery import FitAnswer, Updates
 from fedsense.recovery.solver import Estimate
 from fedsense.recovery.solvers import SOLVERS
 from tests.city import FIRST, opened, reading
@@ -35,7 +35,7 @@ def published(city, monkeypatch, column):
 
 def test_other_raw_readings_under_the_same_values_change_no_byte(city, monkeypatch):
     baseline = published(city, monkeypatch, None)
-    assert {Updates, Fit} <= {type(opened(payload)) for _, payload in baseline}
+    assert {Updates, FitAnswer} <= {type(opened(payload)) for _, payload in baseline}
     assert published(city, monkeypatch, "reading") == baseline
     assert published(city, monkeypatch, "value") != baseline
 

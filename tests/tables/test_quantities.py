@@ -218,3 +218,21 @@ def test_another_quantity_helps_and_the_trial_is_not_flattered(fails_too):
     assert (error < 1) != fails_too
     assert (result.held_back.mae < 1) != fails_too
     assert fails_too or "chiefly 'co'" in " ".join(result.notes)
+
+
+def rain(hours):
+    start = pd.Timestamp("2024-03-01")
+    return "time,rain\n" + "".join(f"{start + pd.Timedelta(hours=h)},0.5\n" for h in hours)
+
+
+def test_a_sum_that_lacks_regular_readings_is_scaled_up_or_is_a_gap(read):
+    hours = [h for h in range(24 * 4 + 6) if h not in (30, 31, 32) and not 50 <= h < 62]
+    table = read(rain(hours), step="1d")
+    assert list(table.iloc[:, 0]) == pytest.approx([12, 12, np.nan, 12, 3], nan_ok=True)
+    assert "scaled up 1 sum" in table.attrs["notes"]
+    assert "1 sum lacked over a quarter" in table.attrs["notes"]
+
+
+def test_the_sums_of_a_gauge_that_writes_only_while_it_rains_stand(read):
+    table = read(rain([3, 4, 5, 30, 31, 60, 61, 62, 63]), step="1d")
+    assert list(table.iloc[:, 0]) == [1.5, 1, 2]

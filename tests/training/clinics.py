@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from aggregator.training.materials import Materials
 from fedsense.training import step
 from fedsense.training.bundle import Bundle
-from fedsense.training.network import Network
+from fedsense.training.network import NeuralNetwork
 from fedsense.training.records import Records
 from sim.network import in_memory
 from sim.training.demo import BUNDLE
@@ -19,12 +19,12 @@ from sim.training.federation import Clinic, job_settings, open_federation
 def network(idle_weights=0):
     """`idle_weights` are added to the model and get no gradient, so only noise moves them."""
     bundle = Bundle.load(BUNDLE)
-    return _Padded(bundle, idle_weights) if idle_weights else Network(bundle)
+    return _Padded(bundle, idle_weights) if idle_weights else NeuralNetwork(bundle)
 
 
-class _Padded(Network):
+class _Padded(NeuralNetwork):
     def __init__(self, bundle, extra):
-        self.real = Network(bundle)
+        self.real = NeuralNetwork(bundle)
         (layer,) = bundle.layers
         idle = replace(layer.parameters[0], name="idle", shape=(extra,))
         layers = (replace(layer, parameters=(*layer.parameters, idle)),)

@@ -14,7 +14,7 @@ from fedsense.errors import InputError
 from fedsense.training.bundle import MAX_BYTES, Bundle
 from fedsense.training.calibration import Calibration
 from fedsense.training.export import export
-from fedsense.training.network import Network
+from fedsense.training.network import NeuralNetwork
 from fedsense.training.schema import Column, Schema
 
 IMAGES = Schema((1, 12, 12), ("normal", "肺炎"))
@@ -103,7 +103,7 @@ def test_the_trained_model_is_plain_onnx_that_another_runtime_agrees_on(name, sc
         onnx.checker.check_model(graph, full_check=True)
     assert [value.name for value in model.graph.input] == ["records"]
     assert schema.classes[1] in {p.key: p.value for p in model.metadata_props}["classes"]
-    network = Network(bundle)
+    network = NeuralNetwork(bundle)
     expected = softmax(0.3 * network.scores(weights, network.features(records)) + [0, -1], axis=1)
     [found] = ReferenceEvaluator(model).run(["probabilities"], {"records": records})
     np.testing.assert_allclose(found, expected, atol=1e-4)

@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 from fedsense.training.export import export
-from fedsense.training.network import Network
+from fedsense.training.network import NeuralNetwork
 from fedsense.training.schema import Schema
 from tests.training.export.oracle import network
 
@@ -111,7 +111,7 @@ def test_bad_thresholds_are_refused(net, thresholds):
 
 
 def test_features_are_each_records_own():
-    net = Network(export("scattering", Schema(SHAPE, ("a", "b"))))
+    net = NeuralNetwork(export("scattering", Schema(SHAPE, ("a", "b"))))
     images, _ = records(70)
     before, alone = net.features(images)[33], net.features(images[33:34])[0]
     images[32], images[34] = np.nan, 1e6
@@ -123,7 +123,7 @@ def test_features_are_each_records_own():
 @pytest.mark.parametrize("side", [100, 499, 512])
 def test_the_norm_of_a_very_wide_layer_is_not_rounded_down(side):
     """Added one by one in float32, many equal squares come out short by parts in a thousand."""
-    net = Network(export("logistic", Schema((1, side, side), ("a", "b"))))
+    net = NeuralNetwork(export("logistic", Schema((1, side, side), ("a", "b"))))
     for value in np.linspace(0.1, 1, 12):
         gradient = clipped(net, np.full((1, 1, side, side), value), np.array([0])).gradient
         assert 0.01 * (1 - 1e-5) < layer_norms(net, gradient) <= 0.01

@@ -14,7 +14,7 @@ from fedsense.errors import InputError
 from fedsense.privacy.randomness import Randomness
 from fedsense.training import measurement, step
 from fedsense.training.export import export
-from fedsense.training.network import Network
+from fedsense.training.network import NeuralNetwork
 from fedsense.training.records import Records, SiteMapping, describe, identifiers, open_records
 from fedsense.training.records.source import Hints
 from fedsense.training.schema import Column, Schema
@@ -150,7 +150,7 @@ def test_a_patient_is_sampled_at_the_rate_however_many_records_they_have():
 def pbcseq(shared_data):
     path = shared_data / "clinical/pbcseq.csv"
     schema = describe(path, Hints("status", ignored=("futime",))).schema
-    network = Network(export("mlp", schema))
+    network = NeuralNetwork(export("mlp", schema))
     return network, step.inputs(network, open_records(path, network.bundle.schema))
 
 
@@ -181,7 +181,7 @@ def test_a_second_accountant_agrees_with_the_report_on_pbcseq(pbcseq, tmp_path):
     with federate(tmp_path, clinics, network, rounds=20) as federation:
         federation.run()
         spent = spends(federation.sites["site-01"].ledger.charges())
-        counted = federation.learner.roster.standings["site-01"].records
+        counted = federation.learner.roster.site_statuses["site-01"].records
     opacus = PRVAccountant()
     opacus.history = [(s.multiplier, min(s.sample_rate, 1 - 1e-9), s.steps) for s in spent]
     site = report.build(tmp_path, "simulation").sites[0]

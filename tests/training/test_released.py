@@ -21,7 +21,7 @@ from fedsense.cli import main
 from fedsense.privacy import accounting
 from fedsense.training import step
 from fedsense.training.bundle import Bundle
-from fedsense.training.network import Network
+from fedsense.training.network import NeuralNetwork
 from fedsense.training.records import Records
 from sim.network import in_memory
 from sim.training.baselines import Mode
@@ -60,7 +60,7 @@ def test_a_finished_job_still_reports(tmp_path):
 
 
 def federation_on(folder, job, ledgers):
-    network = Network(Bundle.load(RELEASED / "demo.bundle"))
+    network = NeuralNetwork(Bundle.load(RELEASED / "demo.bundle"))
     rows = np.random.default_rng(0).uniform(0, 100, (400, 4)).astype(np.float32)
     clinic = Clinic(step.inputs(network, Records.from_arrays(rows, rows[:, 0] > 50)))
     paths = iter(restore(name, folder / f"{i}.db") for i, name in enumerate(ledgers))
@@ -90,6 +90,6 @@ def test_a_job_that_was_under_way_finishes_within_its_budget(tmp_path):
     with federation_on(tmp_path, "halfway", ["halfway-site-01", "halfway-site-02"]) as federation:
         federation.run()
     assert [r.number for r in queries.rounds(tmp_path, "halfway")] == list(range(1, 9))
-    standing = federation.learner.roster.standings["site-01"]
-    assert (standing.records, standing.classes) == (410.46875, (165.515625, 199.78125))
+    site_status = federation.learner.roster.site_statuses["site-01"]
+    assert (site_status.records, site_status.classes) == (410.46875, (165.515625, 199.78125))
     assert 2.99 < epsilon(tmp_path / "0.db") <= 3

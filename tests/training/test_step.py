@@ -6,14 +6,14 @@ from hypothesis import strategies as st
 from fedsense.privacy.randomness import Randomness
 from fedsense.training import step, thresholds
 from fedsense.training.export import export
-from fedsense.training.network import Network
+from fedsense.training.network import NeuralNetwork
 from fedsense.training.schema import Schema
 from tests.training.clinics import network, patients
 
 
 @pytest.fixture(scope="module")
 def lenet():
-    return Network(export("lenet5", Schema((1, 12, 12), ("a", "b", "c"))))
+    return NeuralNetwork(export("lenet5", Schema((1, 12, 12), ("a", "b", "c"))))
 
 
 def exact_sum(net, weights, inputs, labels, clips, radius=np.inf):

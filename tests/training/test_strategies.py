@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedsense.training import strategies
-from fedsense.training.progress import Optimiser, Progress, Total
+from fedsense.training.progress import CombinedUpdate, Optimiser, Progress
 from tests.training.clinics import network
 
 
@@ -28,7 +28,7 @@ def test_adaptive_strategies_even_out_the_coordinates(name, ratio):
     progress, vector = Progress.start(network().bundle), np.ones(15, np.float32)
     vector[0] = 10
     for _ in range(1000):
-        before, progress = progress, optimiser.advance(progress, Total(vector, 100, 1))
+        before, progress = progress, optimiser.advance(progress, CombinedUpdate(vector, 100, 1))
     move = before.weights - progress.weights
     assert move[0] / move[1] == pytest.approx(ratio, rel=0.02)
 
@@ -37,7 +37,7 @@ def test_the_threshold_is_the_mean_of_the_last_k_norms():
     optimiser = Optimiser(strategies.STRATEGIES["fedavg"], rounds=10, window=2)
     progress, vector = Progress.start(network().bundle), np.zeros(15, np.float32)
     for _ in range(4):  # a statistic of 0 says that norms are 1.5 thresholds
-        before, progress = progress, optimiser.advance(progress, Total(vector, 100, 0))
+        before, progress = progress, optimiser.advance(progress, CombinedUpdate(vector, 100, 0))
     older, newer = progress.norms
     assert older == pytest.approx(before.norms[-1])
     assert newer == pytest.approx(1.5 * before.thresholds)

@@ -15,7 +15,7 @@ from fedsense.cli import main
 from fedsense.training import evaluation, schema_file, step, tasks
 from fedsense.training.bundle import Bundle
 from fedsense.training.export import export
-from fedsense.training.network import Network
+from fedsense.training.network import NeuralNetwork
 from fedsense.training.predictor import Predictor
 from fedsense.training.records import SiteMapping, check_records, open_records
 from fedsense.training.schema import Column, Schema
@@ -48,7 +48,7 @@ def test_a_patient_counts_in_each_interval_for_which_they_were_at_risk():
 @pytest.mark.parametrize("schema", [SURVIVAL, REGRESSION, MULTILABEL], ids=lambda s: s.task)
 def test_gradients_and_outputs_agree_with_torch(schema, tmp_path):
     bundle, rng = export("logistic", schema), np.random.default_rng(0)
-    network, rows = Network(bundle), rng.normal(size=(9, 1)).astype(np.float32)
+    network, rows = NeuralNetwork(bundle), rng.normal(size=(9, 1)).astype(np.float32)
     weights, inputs = rng.standard_normal(bundle.weights.size, np.float32), network.features(rows)
     targets = rng.integers(-1, 2, (9, tasks.outputs(schema))).astype(np.float32)
     flat, truth = torch.tensor(weights, requires_grad=True), torch.tensor(targets)
@@ -104,7 +104,7 @@ def test_a_job_learns_each_task(tmp_path, monkeypatch, capsys, task, within):
     monkeypatch.chdir(tmp_path)
     best = [write_cohort(tmp_path / f"{n}.csv", task, n) for n in range(3)][-1]
     assert main(f"model export --like 0.csv --column x=-2..2 {OPTIONS[task]} -o b".split()) == 0
-    network = Network(Bundle.load(tmp_path / "b"))
+    network = NeuralNetwork(Bundle.load(tmp_path / "b"))
     parts = [open_records(tmp_path / f"{n}.csv", network.bundle.schema) for n in range(3)]
     clinics = [Clinic(step.inputs(network, part)) for part in parts[:2]]
     with federate(tmp_path, clinics, network, rounds=40, secure_sum=False) as federation:

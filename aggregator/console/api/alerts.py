@@ -7,13 +7,13 @@ from fastapi import APIRouter, Query
 from msgspec import Struct
 
 from aggregator.alerts import history
-from aggregator.alerts.history import Alert, Receiver
+from aggregator.alerts.history import Alert, ReceiverStatus
 from aggregator.console.api.responses import Json, returns
 
 
 class Alerts(Struct):
     alerts: list[Alert]
-    receivers: list[Receiver]
+    receivers: list[ReceiverStatus]
 
 
 def routes(folder: Path) -> APIRouter:

@@ -10,7 +10,7 @@ from pydantic import BaseModel, StringConstraints
 from aggregator.console.api.responses import Json, Problem, documented, returns
 from aggregator.settings import AggregatorSettings
 from aggregator.training import operations, queries, scores
-from aggregator.training.scores import Score
+from aggregator.training.scores import ComplianceScore
 from fedsense.errors import InputError
 from fedsense.training.compliance import Factor, Policy, noise_multiplier
 from fedsense.training.schedule import Schedule
@@ -87,14 +87,14 @@ def routes(config: AggregatorSettings) -> APIRouter:
         gains = [Gain(i.factor, i.best, i.gain) for i in improvements]
         return Json(Scoring(score, noise_multiplier(score, base), base, name, gains, found.digest))
 
-    @router.get("/scores", responses=returns(list[Score]))
+    @router.get("/scores", responses=returns(list[ComplianceScore]))
     def history(site: str | None = None) -> Json:
         """Every recorded score, or one site's, oldest first."""
         return Json(scores.history(folder, site))
 
     @router.post(
         "/scores",
-        responses=returns(Score)
+        responses=returns(ComplianceScore)
         | {code: documented(Problem, why) for code, why in refusals.items()},
     )
     def record(body: Answers) -> Json:

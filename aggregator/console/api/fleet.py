@@ -16,7 +16,7 @@ from natsort import natsort_keygen
 from aggregator import status
 from aggregator.archive import completeness, fleet
 from aggregator.archive.completeness import Capture
-from aggregator.archive.fleet import Condition, Device
+from aggregator.archive.fleet import Condition, DeviceSummary
 from aggregator.archive.liveness import Liveness
 from aggregator.archive.reader import Archive
 from aggregator.console.api.responses import Json, returns
@@ -28,7 +28,7 @@ _RECOUNT = 10.0  # seconds for which the sensors' completeness is reused
 _natural = natsort_keygen()
 
 
-class Devices(Struct):
+class DevicePage(Struct):
     """One page of the fleet's devices.
 
     `counts` and `conditions` are of the whole fleet, and `matching` of those asked for.
@@ -37,10 +37,10 @@ class Devices(Struct):
     counts: dict[str, int]
     conditions: dict[str, int]
     matching: int
-    devices: list[Device]
+    devices: list[DeviceSummary]
 
 
-def _watch(archive: Archive) -> Callable[[], list[Device]]:
+def _watch(archive: Archive) -> Callable[[], list[DeviceSummary]]:
     """A function that gives every device in order of name, and reads them once for all callers."""
     lock = Lock()
 
@@ -49,11 +49,11 @@ def _watch(archive: Archive) -> Callable[[], list[Device]]:
         return list(completeness.recent(archive, Liveness.of(archive).time))
 
     @lru_cache(1)
-    def read(_period: float) -> list[Device]:
+    def read(_period: float) -> list[DeviceSummary]:
         found = fleet.devices(archive, captures(time.monotonic() // _RECOUNT))
         return sorted(found, key=lambda device: _name_order(device.name))
 
-    def everyone() -> list[Device]:
+    def everyone() -> list[DeviceSummary]:
         with lock:
             return read(time.monotonic() // status.INTERVAL)
 
@@ -63,7 +63,7 @@ def _watch(archive: Archive) -> Callable[[], list[Device]]:
 def routes(archive: Archive) -> APIRouter:
     router, everyone = APIRouter(prefix="/api", tags=["fleet"]), _watch(archive)
 
-    @router.get("/devices", responses=returns(Devices))
+    @router.get("/devices", responses=returns(DevicePage))
     def devices(
         search: Annotated[
             str, Query(description="Part of a device's or a sensor's name, or of a problem")
@@ -91,7 +91,7 @@ def routes(archive: Archive) -> APIRouter:
         )
         counts = {kind: presences[kind] for kind in get_args(Presence)}
         by_condition = {kind: conditions[kind] for kind in get_args(Condition)}
-        return Json(Devices(counts, by_condition, len(found), page))
+        return Json(DevicePage(counts, by_condition, len(found), page))
 
     return router
 
@@ -106,14 +106,14 @@ def _name_order(name: str) -> tuple[str | int, ...]:
     return _natural(_plain(name))  # type: ignore[return-value]
 
 
-def _matches(device: Device, part: str) -> bool:
+def _matches(device: DeviceSummary, part: str) -> bool:
     texts = device.name, *device.problems, *(sensor.sensor for sensor in device.sensors)
     return any(part in _plain(text) for text in texts) or any(
         part == _plain(sensor.signal) for sensor in device.sensors
     )
 
 
-def _ranked(devices: list[Device], column: Column, descending: bool) -> list[Device]:
+def _ranked(devices: list[DeviceSummary], column: Column, descending: bool) -> list[DeviceSummary]:
     """`devices` are in order of name. Those with nothing in the `column` come last."""
     if column == "name":
         return devices[::-1] if descending else devices
@@ -123,7 +123,7 @@ def _ranked(devices: list[Device], column: Column, descending: bool) -> list[Dev
     return [device for _, device in ranks]
 
 
-def _rank(device: Device, column: Column) -> float | None:
+def _rank(device: DeviceSummary, column: Column) -> float | None:
     match column:
         case "presence":
             return get_args(Condition).index(device.condition)

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query
 
-from aggregator.archive.outlook import Outlook, outlook
+from aggregator.archive.outlook import StoredForecast, outlook
 from aggregator.archive.reader import Archive
 from aggregator.archive.selection import Selection, parse_time
 from aggregator.console.api.responses import Json, returns
@@ -16,7 +16,7 @@ Time = Annotated[str | None, Query(description="ISO 8601; with no offset, in `ti
 def routes(archive: Archive) -> APIRouter:
     router = APIRouter(prefix="/api", tags=["signals"])
 
-    @router.get("/forecast", responses=returns(Outlook))
+    @router.get("/forecast", responses=returns(StoredForecast))
     def forecast(
         signal: Annotated[str | None, Query(description="Needed where there are several")] = None,
         sensor: Annotated[list[str], Query(description="Default: all", max_length=1000)] = [],  # noqa: B006

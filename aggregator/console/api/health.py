@@ -10,7 +10,7 @@ from aggregator.console.api.responses import Json, documented, returns
 from aggregator.status import GroupStatus
 
 
-class Health(Struct):
+class DeploymentHealth(Struct):
     """Whether the deployment is working, and if not, why.
 
     `time` is the aggregator's clock, and `role` that of the token which asked.
@@ -27,7 +27,10 @@ class Health(Struct):
 def routes(archive: Archive, shards: int) -> APIRouter:
     router = APIRouter(tags=["health"])
 
-    @router.get("/api/health", responses=returns(Health) | {503: documented(Health, "Unhealthy")})
+    @router.get(
+        "/api/health",
+        responses=returns(DeploymentHealth) | {503: documented(DeploymentHealth, "Unhealthy")},
+    )
     def health(request: Request) -> Json:
         """200 while every shard works and every region is fresh. Otherwise 503, with each cause."""
         liveness = Liveness.of(archive)
@@ -35,7 +38,7 @@ def routes(archive: Archive, shards: int) -> APIRouter:
         problems += liveness.region_problems(archive)
         groups = [group for shard in liveness.shards for group in shard.groups]
         role = request.scope["role"]
-        answer = Health(not problems, problems, liveness.time, shards, groups, role)
+        answer = DeploymentHealth(not problems, problems, liveness.time, shards, groups, role)
         return Json(answer, 503 if problems else 200)
 
     return router

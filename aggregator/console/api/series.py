@@ -10,9 +10,9 @@ from fastapi.responses import StreamingResponse
 from msgspec import Struct
 
 from aggregator.archive import catalogue, formats, reader
-from aggregator.archive.catalogue import Sensor, Signal
+from aggregator.archive.catalogue import Signal, StoredSensor
 from aggregator.archive.field import FieldValue, field_at
-from aggregator.archive.reader import Archive, Run
+from aggregator.archive.reader import Archive, SeriesRun
 from aggregator.archive.selection import Selection, parse_time
 from aggregator.console.api.responses import Json, attachment, returns, returns_file
 from fedsense.readings.quality import Quality
@@ -32,7 +32,7 @@ class Page(Struct):
 
     signal: Signal
     every: str
-    series: list[Run]
+    series: list[SeriesRun]
     next: str | None
 
 
@@ -49,7 +49,7 @@ class Dot(Struct):
     observed: float | None
 
 
-class Snapshot(Struct):
+class SlotValues(Struct):
     """Every sensor's value in one slot.
 
     `missing` counts the active sensors with no value, as when their region's round is late.
@@ -90,7 +90,7 @@ def routes(archive: Archive, nonnegative: Container[str]) -> APIRouter:
         """Every signal, with its unit, its step and the times that it covers."""
         return Json(archive.signals())
 
-    @router.get("/sensors", responses=returns(list[Sensor]))
+    @router.get("/sensors", responses=returns(list[StoredSensor]))
     def sensors(signal: SignalName = None) -> Json:
         """A signal's sensors, with their devices, regions and positions."""
         with archive.connect() as db:
@@ -132,13 +132,13 @@ def routes(archive: Archive, nonnegative: Container[str]) -> APIRouter:
         text = formats.as_geojson(query.signal, archive.read(query), query.zone)
         return _download(text, "series.geojson", _GEOJSON)
 
-    @router.get("/map", responses=returns(Snapshot))
+    @router.get("/map", responses=returns(SlotValues))
     def snapshot(signal: SignalName = None, time: Time = None) -> Json:
         """Every sensor's position and value in the slot that holds `time`, or in the newest."""
         query = archive.snapshot(signal, _time(time))
         dots = list(map(_dot, archive.read(query)))
         missing = {s.name for s in query.sensors if s.active} - {dot.sensor for dot in dots}
-        return Json(Snapshot(query.start, dots, len(missing)))
+        return Json(SlotValues(query.start, dots, len(missing)))
 
     @router.get("/field", responses=returns(FieldValue))
     def field(
@@ -155,7 +155,7 @@ def routes(archive: Archive, nonnegative: Container[str]) -> APIRouter:
     return router
 
 
-def _dot(run: Run) -> Dot:
+def _dot(run: SeriesRun) -> Dot:
     _, value, low, high, reported, final, quality, observed = (column[0] for column in run.columns)
     position = run.latitude, run.longitude
     return Dot(run.sensor, *position, value, low, high, reported > 0, final, quality, observed)
@@ -165,7 +165,7 @@ def _download(text: Iterator[str], name: str, media_type: str) -> Response:
     return StreamingResponse(text, media_type=media_type, headers=attachment(name))
 
 
-def _page(query: reader.Query, runs: Iterator[Run], room: int) -> Page:
+def _page(query: reader.Query, runs: Iterator[SeriesRun], room: int) -> Page:
     page = Page(query.signal, str(query.every), [], None)
     for run in runs:
         if room:

@@ -9,14 +9,14 @@ from msgspec import Struct
 from aggregator.console.api.responses import Json, returns, returns_file
 from aggregator.training import queries
 from aggregator.training.queries import JobSummary, SiteSummary
-from aggregator.training.state import Round
+from aggregator.training.state import RoundRecord
 from fedsense.errors import InputError
 
 _ONNX = "application/octet-stream"
 
 
-class Progress(Struct):
-    rounds: list[Round]
+class TrainingCurve(Struct):
+    rounds: list[RoundRecord]
     sites: list[SiteSummary]
     has_model: bool
 
@@ -29,11 +29,13 @@ def routes(folder: Path) -> APIRouter:
         """Every job, with its state and round."""
         return Json(queries.jobs(folder))
 
-    @router.get("/{job}", responses=returns(Progress))
+    @router.get("/{job}", responses=returns(TrainingCurve))
     def progress(job: str) -> Json:
         """A job's curves, and each site's noise and epsilon against its budget."""
         has_model = queries.model_path(folder, job) is not None
-        return Json(Progress(queries.rounds(folder, job), queries.sites(folder, job), has_model))
+        return Json(
+            TrainingCurve(queries.rounds(folder, job), queries.sites(folder, job), has_model)
+        )
 
     @router.get("/{job}/model", response_class=Response, responses=returns_file(_ONNX))
     def model(job: str) -> Response:

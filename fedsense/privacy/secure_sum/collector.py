@@ -12,7 +12,7 @@ from fedsense.privacy.secure_sum.messages import (
     SHARE,
     UNMASK,
     Advert,
-    Delivery,
+    DealtShares,
     Opening,
     Roll,
     Sealed,
@@ -105,7 +105,7 @@ class SecureCollector:
         dealt, places = self._dealt, self._places
         return {
             device: codec.encode(
-                Delivery([dealt[p][places[p][device]] if p in dealt else None for p in peers])
+                DealtShares([dealt[p][places[p][device]] if p in dealt else None for p in peers])
             )
             for device, peers in places.items()
             if device in dealt

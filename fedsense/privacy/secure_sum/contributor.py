@@ -16,7 +16,7 @@ from fedsense.privacy.secure_sum.messages import (
     SHARE,
     UNMASK,
     Advert,
-    Delivery,
+    DealtShares,
     Opening,
     Roll,
     Survivors,
@@ -26,7 +26,7 @@ from fedsense.privacy.summation import UPLOAD, Refused, Terms
 from fedsense.protocol import codec
 
 _NEXT = {ADVERTISE: SHARE, SHARE: UPLOAD, UPLOAD: UNMASK, UNMASK: None}
-_Request = Roll | Delivery | Survivors
+_Request = Roll | DealtShares | Survivors
 
 
 class SecureContributor:
@@ -44,7 +44,7 @@ class SecureContributor:
             answer = self._advertise()
         elif self.stage == SHARE and isinstance(message, Roll):
             answer = self._share(message)
-        elif self.stage == UPLOAD and isinstance(message, Delivery) and vector is not None:
+        elif self.stage == UPLOAD and isinstance(message, DealtShares) and vector is not None:
             answer = self._upload(message, vector)
         elif self.stage == UNMASK and isinstance(message, Survivors):
             answer = self._unmask(message.uploaded)
@@ -99,7 +99,7 @@ class SecureContributor:
         dealt = zip(channels, key_shares, self_shares, strict=True)
         return codec.encode([masks.seal(channel, seat, a + b) for channel, a, b in dealt])
 
-    def _upload(self, delivery: Delivery, vector: Floats) -> bytes:
+    def _upload(self, delivery: DealtShares, vector: Floats) -> bytes:
         """Mask against every neighbour that is still in, but count only those who prove it."""
         if len(delivery.sealed) != len(self._neighbours):
             raise ProtocolError("malformed", "not one entry for each neighbour")

@@ -11,7 +11,7 @@ import numpy as np
 from fedsense.arrays import Floats, Integers
 from fedsense.privacy.summation import Abandoned, Refused, Terms
 
-_CHUNK = 2**13
+_CHUNK = 2**13  # entries, few enough to stay in the processor's cache
 
 
 def resolution(terms: Terms) -> float:

@@ -1,11 +1,11 @@
 """The four stages' requests and replies.
 
-| Stage     | Request     | Reply                            |
-|-----------|-------------|----------------------------------|
-| advertise | empty       | `Advert`                         |
-| share     | `Roll`      | a `Sealed` for each neighbour    |
-| upload    | `Delivery`  | the masked words, as raw bytes   |
-| unmask    | `Survivors` | `Opening`                        |
+| Stage     | Request       | Reply                            |
+|-----------|---------------|----------------------------------|
+| advertise | empty         | `Advert`                         |
+| share     | `Roll`        | a `Sealed` for each neighbour    |
+| upload    | `DealtShares` | the masked words, as raw bytes   |
+| unmask    | `Survivors`   | `Opening`                        |
 
 A list "for each neighbour" is in the order of `Ring.neighbours`.
 """
@@ -41,7 +41,7 @@ class Roll(Struct, frozen=True, array_like=True, tag=SHARE):
     """For each neighbour."""
 
 
-class Delivery(Struct, frozen=True, array_like=True, tag="upload"):
+class DealtShares(Struct, frozen=True, array_like=True, tag="upload"):
     sealed: list[Sealed | None]
     """For each neighbour; None for one that has dropped out."""
 

@@ -10,7 +10,7 @@ from hashlib import blake2b
 
 from fedsense.privacy.identity import Authority
 
-REACH = 14
+REACH = 14  # with the next, it makes a sum fail under once in 100,000 when 30% drop out
 MAX_THRESHOLD = 9
 
 

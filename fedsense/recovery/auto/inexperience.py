@@ -31,9 +31,9 @@ class Inexperience(Struct, frozen=True, array_like=True):
         cls, slots: int, stations: int, signal_share: float, nonnegative: bool
     ) -> "Inexperience":
         """Of a model learnt from so many `slots`. `signal_share` is 1 for exact values."""
-        lessons = max(slots, 1) / (_NOISY_SLOTS - (_NOISY_SLOTS - 1) * signal_share)
-        change = _HOURLY_CHANGE / np.sqrt((1 + lessons / _FADING_SLOTS) * stations**0.7)
-        return cls(1 + _DOUBLING_SLOTS / lessons, float(change) * nonnegative)
+        exact_slots = max(slots, 1) / (_NOISY_SLOTS - (_NOISY_SLOTS - 1) * signal_share)
+        change = _HOURLY_CHANGE / np.sqrt((1 + exact_slots / _FADING_SLOTS) * stations**0.7)
+        return cls(1 + _DOUBLING_SLOTS / exact_slots, float(change) * nonnegative)
 
     def widen(
         self, warp: Warp, warped: Floats, variance: Floats, distances: Integers | int

@@ -161,11 +161,11 @@ def _volatility(slots: SlotParameters, surprises: Floats, reported: Flags) -> Fl
 
 def _field_variance(loadings: Floats, residuals: Residuals, draws: Floats) -> Floats:
     """(stations, slots): the variance of the part of the field's error that no residual absorbs."""
-    doubt = np.zeros((len(loadings), draws.shape[2]))
+    variance = np.zeros((len(loadings), draws.shape[2]))
     for batch in np.array_split(draws, 1 + draws.size // 200_000):  # to bound the memory
         errors = loadings @ batch
-        doubt += ((errors - residuals.smooth(errors)) ** 2).sum(axis=0) / len(draws)
-    return doubt
+        variance += ((errors - residuals.smooth(errors)) ** 2).sum(axis=0) / len(draws)
+    return variance
 
 
 def _compact(model: AutoModel) -> AutoModel:

@@ -18,7 +18,7 @@ from fedsense.recovery.solver import Estimate
 MOST_AHEAD = 2_000  # slots
 _KNEE = 0.8  # of the median, for a skewed signal's scale. Chosen on Beijing Multi-Site's validation
 _FEWEST_TO_ITERATE = 72  # slots
-_MOST_DRIVERS = 12
+_MOST_DRIVERS = 12  # other signals; a bound on the cost, and not tuned
 
 
 def default_horizon(step_seconds: float) -> int:
@@ -125,11 +125,11 @@ def _levels(estimate: Floats, ahead: Callable[[Floats], Floats]) -> Floats:
 
 
 def _angles(estimate: Floats, ahead: Callable[[Floats], Floats], horizon: int) -> Floats:
-    doubt = np.sin(np.radians(np.minimum(estimate[2] - estimate[0], 90))) / np.sqrt(2)
+    margin = np.sin(np.radians(np.minimum(estimate[2] - estimate[0], 90))) / np.sqrt(2)
     parts = [
-        np.array([own, own - doubt, own + doubt]) for own in to_plain("angle", estimate[0]).parts
+        np.array([own, own - margin, own + margin]) for own in to_plain("angle", estimate[0]).parts
     ]
-    return from_plain("angle", list(map(ahead, parts)), np.full((len(doubt), horizon), np.nan))
+    return from_plain("angle", list(map(ahead, parts)), np.full((len(margin), horizon), np.nan))
 
 
 def _totals(estimate: Floats, ahead: Callable[[Floats], Floats]) -> Floats:

@@ -26,7 +26,7 @@ _CYCLE_MEMORIES = (1, 5, USUAL)
 _OWN_RIDGE, _REGION_RIDGE, _CYCLE_RIDGE, _OTHERS_RIDGE = 1.2, 5.0, 1.2, 36.0
 _OVERFIT = 4.0  # times the same ratio: how much a fit's own errors understate those to come
 
-_FEWEST_ROWS = 20
+_FEWEST_ROWS = 20  # to fit a lead on: about as many as there are terms
 _UNFITTED_REACH = 2.5  # mean absolute changes: a little over the 90% of a normal or Laplace change
 
 

@@ -9,7 +9,7 @@ from fedsense.readings.stations import Station
 from fedsense.recovery.health import contrasts
 from fedsense.recovery.health.calibration import gain_and_offset
 from fedsense.recovery.health.drift import Drift, find_drifts
-from fedsense.recovery.health.report import Calibration, Finding, Health, Problem
+from fedsense.recovery.health.report import Finding, GainAndOffset, Health, Problem
 from fedsense.recovery.health.sudden import Spell, find_sudden
 from fedsense.recovery.hourly import hourly_means, slots_per_hour
 from fedsense.recovery.peers import choose_peers, median
@@ -17,8 +17,8 @@ from fedsense.recovery.solver import Observed
 from fedsense.timeline.window import Window
 
 _BASELINE_DAYS, _MOST_DAYS = 42, 400  # a baseline longer than a month gained nothing
-_CALIBRATION_DAYS = 28
-_NEAREST_ANCHORS = 3
+_CALIBRATION_DAYS = 28  # whole weeks, so that each weekday counts alike
+_NEAREST_ANCHORS = 3  # the fewest whose median one sick station can't move
 
 # In log ratios. With what drift.py adds for unsteady days, the first comes to a gain of about 1.35.
 _LEAST_GAIN, _LEAST_DAMPING = 0.19, 0.6
@@ -124,7 +124,7 @@ def _calibrations(
     first: int,
     peers: Integers,
     anchors: Integers,
-) -> Iterator[tuple[str, Calibration]]:
+) -> Iterator[tuple[str, GainAndOffset]]:
     """From hour `first`, or from when the sensor last fell sick or was mended, if that is later."""
     references, starts, sound = sound.copy(), np.full(len(values), first), sound.copy()
     for row, problem, since, stop, _ in spells:
@@ -137,5 +137,5 @@ def _calibrations(
             rows, recent = rows[rows != row], slice(starts[row], None)
             if fit := gain_and_offset(sound[row, recent], median(references[rows, recent].T)):
                 against = tuple(stations[other].sensor for other in rows)
-                yield station.sensor, Calibration(*fit, against, anchored)
+                yield station.sensor, GainAndOffset(*fit, against, anchored)
                 break

@@ -6,7 +6,7 @@ from fedsense.arrays import Floats
 
 _POOLED = 6  # hours in a mean: noise, and a front's lag between stations, then matter little
 _FEWEST = 4  # such means
-_LEAST_CORRELATION = 0.5
+_LEAST_CORRELATION = 0.5  # a judgement: with less, a gain and an offset say little
 
 
 def gain_and_offset(own: Floats, reference: Floats) -> tuple[float, float] | None:

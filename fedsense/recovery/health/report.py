@@ -27,7 +27,7 @@ class Finding(Struct, frozen=True):
     """A sentence for the operator."""
 
 
-class Calibration(Struct, frozen=True):
+class GainAndOffset(Struct, frozen=True):
     """Lately, the sensor has read about `gain` times the stations `against`, plus `offset`."""
 
     gain: float
@@ -41,7 +41,7 @@ class Health(Struct, frozen=True):
     sensors: tuple[str, ...]
     findings: tuple[Finding, ...]
     """By sensor, then by time."""
-    calibrations: dict[str, Calibration]
+    calibrations: dict[str, GainAndOffset]
     """For each sensor that has enough values, and neighbours that move enough, to tell."""
     unjudged: tuple[str, ...]
     """Sensors whose drift can't be judged yet: that takes two neighbours and 12 days of values."""

@@ -20,7 +20,7 @@ from fedsense.timeline.window import Window
 
 KNEE = 0.3  # of the median, for a skewed signal's scale
 _CLOSEST_SIGNALS = 3  # give further clues than their surprise
-_CLOSEST_STATIONS = 3
+_CLOSEST_STATIONS = 3  # a bound on the cost
 _DAY = 86_400
 
 
@@ -48,10 +48,10 @@ class Other(NamedTuple):
 
 
 class Clues(NamedTuple):
-    """A row for each cell. `terms` are for the linear model. `traits`, for trees, may be NaN."""
+    """A row for each cell. `terms` are for the linear model. `features`, for trees, may be NaN."""
 
     terms: Floats
-    traits: Floats
+    features: Floats
 
 
 def gather_clues(
@@ -67,34 +67,34 @@ def gather_clues(
     known = np.isfinite(values)
     filled = np.where(known, values, estimate[0])
     neighbours = from_neighbours(filled, weights, known)
-    terms, traits = _own(filled, known, neighbours, cells, window)
-    traits += [cells.at(estimate[2] - estimate[1]), cells.at(weights @ known), *terms]
+    terms, features = _own(filled, known, neighbours, cells, window)
+    features += [cells.at(estimate[2] - estimate[1]), cells.at(weights @ known), *terms]
     for closest in np.argsort(-weights, axis=1)[:, : min(_CLOSEST_STATIONS, len(weights) - 1)].T:
         apart, heard = filled - filled[closest], known[closest[cells.rows], cells.slots]
         implied, (before, after) = cells.off_line(apart), cells.ends(apart)
         terms.append(implied * heard)
-        traits += [*np.where(heard, [implied, cells.at(apart)], np.nan), abs(before) + abs(after)]
+        features += [*np.where(heard, [implied, cells.at(apart)], np.nan), abs(before) + abs(after)]
     for rank, (other, its_scale) in enumerate(others):
         series = its_scale.apply(other.filled)
         departures = series - from_neighbours(series, weights, known)
         surprise, reading = cells.surprise(departures), cells.at(other.values)
         heard = np.isfinite(reading)
         terms += [surprise * heard, surprise * ~heard]
-        traits += [surprise, cells.at(series)]
+        features += [surprise, cells.at(series)]
         if rank < _CLOSEST_SIGNALS:
             bend, departure = cells.off_line(series), cells.at(departures)
             terms += [bend * heard, departure, cells.at(departures, -1) + cells.at(departures, 1)]
             # Signals in one unit may bound each other, as PM10 does PM2.5.
             excess, apart = scale.apply(reading) - cells.at(filled), filled - series
             implied = np.where(heard, cells.off_line(apart), np.nan)
-            traits += [implied, bend, departure, excess, *cells.ends(apart)]
-    return Clues(np.array(terms).T, np.array(traits, np.float32).T)
+            features += [implied, bend, departure, excess, *cells.ends(apart)]
+    return Clues(np.array(terms).T, np.array(features, np.float32).T)
 
 
 def _own(
     filled: Floats, known: Flags, neighbours: Floats, cells: Cells, window: Window
 ) -> tuple[list[Floats], list[Floats]]:
-    """Terms and traits from the signal itself. The first trait is the station."""
+    """Terms and features from the signal itself. The first feature is the station."""
     departures, here = filled - neighbours, cells.at(filled)
     day = max(1, round(_DAY / window.step_seconds))
     lately = cells.local_mean(departures, known, 60)
@@ -110,11 +110,11 @@ def _own(
         depth * (at_this_hour - lately),
     ]
     ends, slots = np.array(cells.ends(filled)), window.start + cells.slots
-    traits: list[Any] = [
+    features: list[Any] = [
         *(cells.rows, slots % day, slots, here, cells.off_line(neighbours)),
         *(cells.since, cells.until),
         *(ends - here),
         *(cells.ends(filled, beyond=1) - ends),
         *cells.ends(departures),
     ]
-    return terms, traits
+    return terms, features

@@ -27,11 +27,11 @@ Refill = Callable[[Flags], Floats]
 """Gives the solver's estimate (3, stations, slots) when these cells are hidden from it."""
 
 _ROUNDS, _SHARE = 6, 0.14  # of hiding, and the share of the readings that each hides
-_ENOUGH_EXAMPLES = 60_000
-_FEWEST_EXAMPLES = 200
-_FEWEST_FOR_TREES = 4_000
+_ENOUGH_EXAMPLES = 60_000  # a bound on the cost
+_FEWEST_EXAMPLES = 200  # a judgement: a few for each term of the linear model
+_FEWEST_FOR_TREES = 4_000  # a judgement: with fewer, their leaves are too small
 _TESTED = 8  # one part of the window in so many is kept from the learning, to test on
-_MOST_SIGNALS = 10
+_MOST_SIGNALS = 10  # a bound on the cost
 _WORTH = 0.01  # of the error
 _AT_ONCE = 200_000  # cells, to bound the memory of their clues
 
@@ -97,14 +97,14 @@ class Correction:
 
     def _shift(self, clues: Clues) -> Floats:
         linear: Floats = clues.terms @ self.coefficients
-        return linear if self.trees is None else linear + self.trees(_traits(clues, linear))
+        return linear if self.trees is None else linear + self.trees(_features(clues, linear))
 
 
 class Examples(NamedTuple):
     """A row for each hidden cell. `estimate` is (cells, 3), and it and `truth` are scaled."""
 
     terms: Floats
-    traits: Floats
+    features: Floats
     estimate: Floats
     truth: Floats
     slots: Integers
@@ -163,8 +163,8 @@ def learn(
         from fedsense.recovery.other_signals.trees import fit_trees
 
         linear = taught.terms @ coefficients
-        traits = _traits(Clues(taught.terms, taught.traits), linear)
-        boosted = fit_trees(traits, taught.truth - value - linear, slopes)
+        features = _features(Clues(taught.terms, taught.features), linear)
+        boosted = fit_trees(features, taught.truth - value - linear, slopes)
         candidates.append(replace(candidates[0], trees=boosted))
     passed = filter(None, (_tested(candidate, tested) for candidate in candidates))
     return max(passed, key=lambda correction: correction.gain, default=None)
@@ -193,7 +193,7 @@ def _examples(
 def _tested(correction: Correction, examples: Examples) -> Correction | None:
     """The correction with its gain and its intervals, if that gain is real and worth having."""
     value, low, high = examples.estimate.T
-    moved = value + correction._shift(Clues(examples.terms, examples.traits))
+    moved = value + correction._shift(Clues(examples.terms, examples.features))
     undo, runs = correction.scale.undo, np.unique(examples.runs, return_inverse=True)[1]
     before, after = (
         np.bincount(runs, np.abs(undo(examples.truth) - undo(own))).astype(float)
@@ -234,5 +234,5 @@ def _likeness(one: Floats, other: Floats) -> float:
     return float(abs(first @ second) / (np.sqrt((first @ first) * (second @ second)) + 1e-12))
 
 
-def _traits(clues: Clues, linear: Floats) -> Floats:
-    return np.column_stack([clues.traits, linear.astype(np.float32)])
+def _features(clues: Clues, linear: Floats) -> Floats:
+    return np.column_stack([clues.features, linear.astype(np.float32)])

@@ -24,9 +24,9 @@ _SETTINGS = {
 _TREES = 120
 
 
-def fit_trees(traits: Floats, errors: Floats, weights: Floats) -> Callable[[Floats], Floats]:
-    """A function from `traits` (cells, traits), of which the first is the station, to the error."""
+def fit_trees(features: Floats, errors: Floats, weights: Floats) -> Callable[[Floats], Floats]:
+    """A function from `features` (cells, features) to the error. The first is the station."""
     typical = float(np.median(np.abs(errors))) + 0.05 * float(np.abs(errors).mean()) + 1e-12
-    rows = lightgbm.Dataset(traits, errors / typical, weight=weights, categorical_feature=[0])
+    rows = lightgbm.Dataset(features, errors / typical, weight=weights, categorical_feature=[0])
     booster = lightgbm.train(_SETTINGS, rows, _TREES)
-    return lambda traits: typical * np.asarray(booster.predict(traits, num_threads=1))
+    return lambda features: typical * np.asarray(booster.predict(features, num_threads=1))

@@ -23,12 +23,12 @@ from fedsense.training.export.translation import (
     trace,
     translate,
 )
-from fedsense.training.network import Network
+from fedsense.training.network import NeuralNetwork
 from fedsense.training.schema import Schema
 
 Transform = Callable[[Tensor], Tensor]  # its result has its shape noted
 
-_CACHED_VALUES = 2**19
+_CACHED_VALUES = 2**19  # on LeNet-5, chunks of a third or twice this size are slower
 
 
 def assemble(name: str, module: nn.Module, schema: Schema, transform: Transform | None) -> Bundle:
@@ -99,7 +99,7 @@ def _check_against_torch(bundle: Bundle, module: nn.Module, shape: tuple[int, ..
             expected = module(torch.tensor(inputs)).numpy()
     except RuntimeError as error:
         raise InputError(f"the model must take batches of any size: {error}") from error
-    network, schema = Network(bundle), bundle.schema
+    network, schema = NeuralNetwork(bundle), bundle.schema
     inputs = network.features(inputs) if bundle.backbone else inputs
     truth = (
         np.arange(2) if schema.task == "classification" else np.zeros((2, tasks.outputs(schema)))

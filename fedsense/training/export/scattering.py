@@ -14,13 +14,13 @@ from fedsense.arrays import Floats
 from fedsense.errors import InputError
 from fedsense.training.export.graph import BATCH, Tensor
 
-ANGLES = 8
+ANGLES = 8  # as in Tramer and Boneh (2021)
 _MAPS = (1, 2 * ANGLES, ANGLES**2)  # in each order
 _NORMS = (20.0, 45.0, 55.0)  # the most that each order is given, over all of an image's channels
 _FLOORS = (0.01, 0.05, 0.05)  # an order this faint stays faint, or its noise would be blown up
 _SHARED = 0.4  # how much of the maps' common part is removed
 _WIDTH = 0.8  # of the finest wavelet along its wave, in pixels; across it, twice that
-_BLUR = 1.6
+_BLUR = 1.6  # in pixels: 0.8 times the coarser scale, as is usual for Morlet wavelets
 _RADII = (4, 8)  # where each scale's wavelets are cut off
 _SMALLEST_SIDE = _RADII[1] + 1
 

@@ -21,14 +21,14 @@ from fedsense.errors import InputError
 from fedsense.training import tasks
 from fedsense.training.mapping import AS_WRITTEN, SiteMapping
 from fedsense.training.records import dicom, folders, stacks, tables
-from fedsense.training.records.review import Finding, Review, quoted
+from fedsense.training.records.review import DataProblem, Review, quoted
 from fedsense.training.records.source import (
     FEWEST_PATIENTS,
     Hints,
     Record,
     RecordsDescription,
+    RecordSource,
     Skipped,
-    Source,
     class_positions,
 )
 from fedsense.training.records.store import Records, Spool
@@ -44,7 +44,7 @@ class Checked(NamedTuple):
 
     records: Records
     patients_from: str | None  # where their ids come from, in words
-    findings: list[Finding]
+    findings: list[DataProblem]
     lots: Floats  # from 0 to 1: random, the same for a patient's records, and at every reading
     serial: bool  # whether it has no ids, or ones that only count and so may differ next time
 
@@ -149,7 +149,7 @@ def check_records(
     return Checked(records, patients_from, findings, np.array(lots), serial)
 
 
-def report(path: Path | str, findings: Iterable[Finding]) -> None:
+def report(path: Path | str, findings: Iterable[DataProblem]) -> None:
     """Log the findings, and raise `InputError` with any that are serious."""
     serious = []
     for finding in findings:
@@ -175,19 +175,19 @@ def _lot(salt: bytes, record: Record) -> float:
     return int.from_bytes(hmac.digest(salt, key, "sha256")[:6], "big") / 2**48
 
 
-def _overall(records: Records, schema: Schema, strange: Counter[str]) -> Iterator[Finding]:
+def _overall(records: Records, schema: Schema, strange: Counter[str]) -> Iterator[DataProblem]:
     if strange:  # to skip them would quietly drop a whole class whose name is misspelt
-        yield Finding(
+        yield DataProblem(
             f"{strange.total():,} records have a class that is none of the model's, "
             f"{list(schema.classes)}{quoted(strange)}. Say what each label means with `classes`, "
             "or leave its records out with `skip`",
             serious=True,
         )
     elif not len(records):
-        yield Finding("no record can be used", serious=True)
+        yield DataProblem("no record can be used", serious=True)
     patients = records.patient_count
     if patients < FEWEST_PATIENTS and len(records) > _RECORDS_OF_ONE_ID * patients:
-        yield Finding(
+        yield DataProblem(
             f"{len(records):,} records have only {patients} patient ids among them. Say where the "
             "real ids are with `patient`, or set `patient: none` if no patient has two records",
             serious=True,
@@ -195,14 +195,14 @@ def _overall(records: Records, schema: Schema, strange: Counter[str]) -> Iterato
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Source]:
+def _opened(path: Path) -> Iterator[RecordSource]:
     try:
         yield _source(path)
     except (InputError, OSError, EOFError, csv.Error, zipfile.BadZipFile, zlib.error) as error:
         raise InputError(f"{path}: {error}") from error
 
 
-def _source(path: Path) -> Source:
+def _source(path: Path) -> RecordSource:
     if not path.exists():
         raise InputError("there is no such file or folder")
     inside = list(path.iterdir()) if path.is_dir() else [path]
@@ -214,7 +214,7 @@ def _source(path: Path) -> Source:
     if suffix == ".npz":
         return stacks.MedMnist(path)
     if suffix in tables.SUFFIXES:
-        return tables.Table(path)
+        return tables.RecordTable(path)
     with path.open("rb") as file:
         if dicom.begins(file.read(dicom.HEAD_BYTES)):
             return folders.ImageFolders(path)

@@ -24,7 +24,7 @@ _LISTED = 20  # skipped records
 _ENOUGH_NUMBERS = 20  # for their middle to say something of the unit
 
 
-class Finding(NamedTuple):
+class DataProblem(NamedTuple):
     text: str
     serious: bool = False  # the records must not be used as they are
 
@@ -54,22 +54,22 @@ class Review:
         for column, cell in record.unknown:
             self._unknown[column][cell] += 1
 
-    def losses(self) -> list[Finding]:
+    def losses(self) -> list[DataProblem]:
         """The records that were skipped."""
         lost, total = len(self.skipped), len(self.skipped) + self.used
-        found = [Finding(f"skipped {record}") for record in self.skipped[:_LISTED]]
+        found = [DataProblem(f"skipped {record}") for record in self.skipped[:_LISTED]]
         if lost:
             reason, _ = Counter(record.reason for record in self.skipped).most_common(1)[0]
             text = f"{lost:,} of {total:,} records can't be used. The commonest cause: {reason}"
-            found.append(Finding(text, serious=lost > _MUCH * total))
+            found.append(DataProblem(text, serious=lost > _MUCH * total))
         return found
 
-    def misfits(self) -> list[Finding]:
+    def misfits(self) -> list[DataProblem]:
         """What may have been misread: columns that don't fit the schema, and images' depths."""
         schema = self._schema
         known = {canonical(name) for name in (schema.label, *(c.name for c in self._columns))}
         found = [
-            Finding(f"the mapping's column '{name}' is not one of this model's")
+            DataProblem(f"the mapping's column '{name}' is not one of this model's")
             for name in self._mapping.columns
             if canonical(name) not in known
         ]
@@ -79,14 +79,14 @@ class Review:
                 f"the 16-bit images seem to differ in depth: {seen}. If some are only dark, set "
                 "`bits` to the true depth. If the scanners differ, set `mixed_bits: true`"
             )
-            found.append(Finding(text, serious=True))
+            found.append(DataProblem(text, serious=True))
         table = np.frombuffer(self._values, np.float32).reshape(self.used, len(self._columns))
         for column, values, unknown in zip(self._columns, table.T, self._unknown, strict=True):
             own, filled = self._mapping.column(column.name), values[~np.isnan(values)]
             if unknown:
                 found.append(_unknown_values(column, filled, unknown))
             elif not (len(filled) or own.absent or column in schema.outcomes):
-                found.append(Finding(f"{column.name} is empty in every record"))
+                found.append(DataProblem(f"{column.name} is empty in every record"))
             if len(filled) and not own.unusual:
                 found += _far_numbers(column, filled)
         return found
@@ -98,7 +98,7 @@ def quoted(values: Counter[str]) -> str:
     return f", such as {', '.join(named)}" if named else ""
 
 
-def _unknown_values(column: Column, filled: Floats, unknown: Counter[str]) -> Finding:
+def _unknown_values(column: Column, filled: Floats, unknown: Counter[str]) -> DataProblem:
     count = unknown.total()
     if column.categories:
         wanted, cells = f"none of {list(column.categories)}", len(filled)
@@ -108,14 +108,14 @@ def _unknown_values(column: Column, filled: Floats, unknown: Counter[str]) -> Fi
     else:
         wanted, cells, renamed = "not numbers", len(filled) + count, False
     much = count > (_MUCH_OF_OTHERS if column.others else _MUCH) * cells
-    return Finding(
+    return DataProblem(
         f"{column.name}: {count:,} of {cells:,} cells are {wanted}{quoted(unknown)}. Say what they "
         f"mean with `columns: {{{column.name}: {{values: ...}}}}`",
         serious=renamed or (much and count >= FEWEST_PATIENTS),
     )
 
 
-def _far_numbers(column: Column, values: Floats) -> Iterator[Finding]:
+def _far_numbers(column: Column, values: Floats) -> Iterator[DataProblem]:
     for span, what in ((column.limits, "range"), (column.typical, "typical span")):
         if span is None:
             continue
@@ -134,10 +134,12 @@ def _far_numbers(column: Column, values: Floats) -> Iterator[Finding]:
         )
         if shifted:
             text = f"{column.name}: the median is {middle:.2g}, outside {expected}. {advice}"
-            yield Finding(text, serious=True)
+            yield DataProblem(text, serious=True)
             return
         # A long tail is nothing unusual beyond a typical span, and is beyond a stated range.
         if far > (0 if what == "range" else _MUCH * len(values)):
             text = f"{column.name}: {far:,} of {len(values):,} numbers are far outside {expected}"
-            yield Finding(f"{text}. {advice}", far > _MUCH * len(values) and far >= FEWEST_PATIENTS)
+            yield DataProblem(
+                f"{text}. {advice}", far > _MUCH * len(values) and far >= FEWEST_PATIENTS
+            )
             return

@@ -1,4 +1,4 @@
-"""What every reader offers. A new format is one more `Source`, listed in `formats.py`."""
+"""What every reader offers. A new format is one more `RecordSource`, listed in `formats.py`."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple, Protocol
@@ -81,7 +81,7 @@ class Hints(NamedTuple):
         return Schema(shape, classes, columns, label, patient, False, self.task, outcome, horizon)
 
 
-class Source(Protocol):
+class RecordSource(Protocol):
     def splits(self) -> tuple[str, ...]:
         """Those of `SPLITS` that are present. Undivided data is all `train`."""
 

@@ -17,7 +17,7 @@ SUFFIXES = (".csv", ".tsv", ".txt")
 _SAME_PATIENTS = 0.8  # two columns of ids are taken to agree if their counts are this close
 
 
-class Table:
+class RecordTable:
     def __init__(self, path: Path) -> None:
         self._sheet = Sheet(path)
 
@@ -39,7 +39,16 @@ class Table:
         if found and min(found.values()) < _SAME_PATIENTS * max(found.values()):
             names = " or ".join(f"'{header[place]}'" for place in found)
             raise InputError(f"patients' ids could be in {names}. {advice}")
-        return f"the column '{header[next(iter(found))]}'" if found else None
+        if not found or (not mapping.patient and self._may_number_visits(next(iter(found)))):
+            return None
+        return f"the column '{header[next(iter(found))]}'"
+
+    def _may_number_visits(self, place: int) -> bool:
+        """Whether a column is headed just `id`, and never repeats."""
+        if canonical(self._sheet.header[place]) != "id":
+            return False
+        ids = [row[place] for _, row in self._sheet.rows() if row[place]]
+        return identifiers.count_patients(ids) == len(ids)
 
     def read(self, schema: Schema, split: str, mapping: SiteMapping) -> Iterator[Record | Skipped]:
         if not schema.columns:

@@ -16,7 +16,7 @@ import yaml
 from aiosmtpd.controller import Controller
 
 from aggregator.alerts import history
-from aggregator.alerts.history import Finding
+from aggregator.alerts.history import AlertCause
 from aggregator.console.process import serving
 from fedsense.client import Client
 from sim import servers
@@ -143,7 +143,7 @@ def test_prometheus_scrapes_the_metrics_and_fires_the_rules(tmp_path):
     stores.town(tmp_path)
     with closing(history.connect(tmp_path)) as db:
         for kind in ("LimitPassed", "DeviceSilent", "StoreStalled"):
-            history.fire(db, Finding(kind, "", stores.HOSTILE[3], "filled", "", 0), 0)
+            history.fire(db, AlertCause(kind, "", stores.HOSTILE[3], "filled", "", 0), 0)
     settings, port = stores.settings(tmp_path), servers.free_port()
     manual = (ROOT / "docs/alerts.md").read_text()
     config = yaml.safe_load(re.findall(r"```yaml\n(.*?)```", manual, re.DOTALL)[-1])

@@ -10,7 +10,7 @@ from fedsense.privacy import accounting
 from fedsense.privacy.accounting import Spend
 from fedsense.privacy.randomness import Randomness
 from fedsense.training import aggregation, noise
-from fedsense.training.messages import Assignment, Joined, Standing
+from fedsense.training.messages import Assignment, Joined, SiteStatus
 from fedsense.training.strategies import STRATEGIES
 from sim.training.federation import Clinic
 from tests.training.clinics import clinics, federate, network, patients
@@ -157,7 +157,7 @@ def test_a_new_score_counts_from_the_next_round(tmp_path):
         for _ in range(3):
             federation.run_round()
         federation.transport.network.run(
-            lambda: federation.learner.roster.members["site-01"].turns == 4
+            lambda: federation.learner.roster.site_histories["site-01"].turns == 4
         )
         scores.record(tmp_path, "site-01", 1.0)
         federation.run()
@@ -175,15 +175,15 @@ def test_noise_after_several_local_steps_earns_no_smaller_epsilon(tmp_path):
     assert site.epsilon_model == site.epsilon_aggregator
 
 
-def standing(records):
-    return Standing("nobody", 2.0, records, (), 30.0, 1, (), (), (), 2, 3.0, 1e-5)
+def site_status(records):
+    return SiteStatus("nobody", 2.0, records, (), 30.0, 1, (), (), (), 2, 3.0, 1e-5)
 
 
 @pytest.mark.parametrize(("strategy", "most"), [("fedavg", 100), ("fedmedian", 7)])
 def test_an_outsized_update_is_clipped(strategy, most):
     updates = np.ones((3, 16), np.float32) * np.float32([[1], [2], [1e30]])
     parts = [
-        aggregation.Part(Assignment(1, 50, 1), Joined(standing(100), 2.0, update), 2.0, 25)
+        aggregation.SiteTurn(Assignment(1, 50, 1), Joined(site_status(100), 2.0, update), 2.0, 25)
         for update in updates
     ]
     total = aggregation.combine(parts, None, STRATEGIES[strategy], 1, Randomness())
@@ -201,6 +201,6 @@ def test_a_further_site_never_lowers_the_ratio_of_signal_to_noise(count, multipl
 
 
 def test_counts_that_differ_only_by_their_noise_are_taken_as_equal():
-    assert set(noise.record_counts({"a": standing(20), "b": standing(60)}).values()) == {40}
-    unequal = noise.record_counts({"a": standing(-20), "b": standing(9000)})
+    assert set(noise.record_counts({"a": site_status(20), "b": site_status(60)}).values()) == {40}
+    unequal = noise.record_counts({"a": site_status(-20), "b": site_status(9000)})
     assert 0 < unequal["a"] < 30 < 8990 < unequal["b"]

@@ -1,6 +1,6 @@
 """Whole jobs on the in-memory network, with faults."""
 
-import sqlite3
+from collections import defaultdict
 from itertools import groupby
 
 import numpy as np
@@ -14,7 +14,9 @@ from edge_agent.training.ledger import spends
 from fedsense.errors import InputError
 from fedsense.privacy import accounting
 from fedsense.privacy.summation import Terms
-from fedsense.protocol.messages import Reply, Upward, pack, unpack
+from fedsense.protocol import codec
+from fedsense.protocol.messages import Announce, Downward, Reply, Upward, pack, unpack
+from fedsense.training.messages import Task
 from fedsense.training.strategies import STRATEGIES
 from sim.training import demo
 from sim.training.federation import Clinic, job_settings
@@ -223,22 +225,46 @@ def test_a_job_stops_with_a_model_when_its_sites_have_spent_their_budget(tmp_pat
     assert queries.model_path(tmp_path, JOB).exists()
 
 
-def test_a_saved_round_cannot_be_saved_again(tmp_path):
-    with federate(tmp_path, clinics(2)) as federation:
-        federation.run_round()
-        learner = federation.learner
-        with pytest.raises(sqlite3.IntegrityError):
-            state.save_round(learner.db, JOB, queries.rounds(tmp_path, JOB)[0], learner.progress)
-        saved = state.checkpoint(learner.db, JOB)
-    assert saved.weights.tobytes() == learner.progress.weights.tobytes()
+def test_only_one_draw_of_a_rounds_noise_is_ever_sent_out(tmp_path, monkeypatch):
+    """The aggregator dies before it can save its second round, and again just after it has."""
+    sent = defaultdict(set)
+
+    def listen(node, topic, payload):
+        if topic.startswith("fedsense/to/"):
+            match unpack(payload, Downward, 10**9):
+                case Announce(terms=Terms(), task=task):
+                    task = codec.decode(task, Task)
+                    sent[task.round].add(task.weights.tobytes())
+        return [payload]
+
+    def die(*_):
+        raise OSError("the disk is full")
+
+    def run(seed, rounds):
+        with federate(tmp_path, clinics(2, score=0.2), seed=seed) as federation:
+            federation.transport.network.tap = listen
+            for _ in range(rounds):
+                federation.run_round()
+            federation.transport.network.run(lambda: False, 0)
+
+    run(0, rounds=1)
+    with monkeypatch.context() as failing:
+        failing.setattr(state, "save_round", die)
+        with pytest.raises(OSError, match="full"):
+            run(1, rounds=1)
+    assert [row.number for row in queries.rounds(tmp_path, JOB)] == [1]
+    run(2, rounds=1)
+    run(3, rounds=2)
+    assert [len(sent[number]) for number in (1, 2, 3, 4)] == [1, 1, 1, 1]
+    assert len(set().union(*sent.values())) == len(sent)
 
 
 def test_rounds_that_a_restore_has_lost_still_count_against_users_of_the_model(tmp_path):
     with federate(tmp_path, clinics(2)) as federation:
         for _ in range(3):
             federation.run_round()
-        member = federation.learner.roster.members["site-01"]
-        member.turns, member.published = member.turns - 3, ()
+        site_history = federation.learner.roster.site_histories["site-01"]
+        site_history.turns, site_history.published = site_history.turns - 3, ()
         federation.run()
     forgetful, other = queries.sites(tmp_path, JOB)
     assert forgetful.epsilon_model == other.epsilon_model

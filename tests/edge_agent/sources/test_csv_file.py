@@ -277,6 +277,8 @@ def test_a_campbell_loggers_file_needs_no_warning(source, tmp_path, caplog):
     ("separator", "cells", "expected"),
     [
         (";", ["1,234", "1.5", "1,234"], [1.234, 1.5, 1234]),
+        (";", ["1,234", "2,345"], [1.234, 2.345]),
+        (";", ["987", "1,012"], [987]),
         (";", ["23,7", "3.529"], [23.7, 3529]),
         (",", ['"1,234"', "1.234", '"1,234.5"', '"1,234"'], [1.234, 1234.5, 1234]),
     ],
@@ -288,6 +290,20 @@ def test_earlier_rows_settle_the_decimal_mark(source, tmp_path, separator, cells
         csv = source(position, type="csv", path="log.csv", key="pm25")
         found, position = found + values(csv.poll()), csv.position
     assert found == expected
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (["1,012", "987.5", "1,040"], [1012, 987.5, 1040]),
+        (["1,012", "0,987", "1,040"], [1.012, 0.987, 1.04]),
+        (["1,012", "987", "1,040"], [987]),
+    ],
+)
+def test_later_rows_settle_a_first_number_that_is_in_doubt(source, tmp_path, cells, expected):
+    rows = (f"{NOON + n};{cell}\n" for n, cell in enumerate(cells))
+    Logger(tmp_path / "log.csv").write("".join(rows))
+    assert values(source(None, type="csv", path="log.csv", key="pm25").poll()) == expected
 
 
 def test_a_long_run_of_other_sensors_rows_does_not_pass_for_the_end(source, tmp_path):

@@ -10,7 +10,7 @@ import pytest
 from msgspec.structs import replace
 
 from edge_agent.settings import AgentSettings
-from edge_agent.training.datasets import Model, Reader
+from edge_agent.training.datasets import ApprovedModel, Reader
 from edge_agent.training.job import open_job
 from edge_agent.training.settings import DatasetSettings, GatewaySettings
 from edge_agent.training.site import Site
@@ -40,7 +40,7 @@ def site(tmp_path):
             "a": DatasetSettings(tmp_path / "a"),
             "b": DatasetSettings(tmp_path / "b", epsilon=1),
         }
-        model = Model(network(), patients(50), patients(9), dataset, split)
+        model = ApprovedModel(network(), patients(50), patients(9), dataset, split)
         own, ledger = GatewaySettings(datasets=datasets), tmp_path / "ledger.db"
         return Site("s", own, {BUNDLE.digest: model}, ledger, Randomness(), accounting.calibrate)
 
@@ -48,10 +48,10 @@ def site(tmp_path):
 
 
 def test_each_dataset_and_each_part_has_a_budget_of_its_own(site):
-    first = site("a").join(OFFER).standing
+    first = site("a").join(OFFER).site_status
     with pytest.raises(Refused, match="other jobs have some reserved"):
         site("a").join(replace(OFFER, job="second"))
-    other = site("b").join(replace(OFFER, job="second")).standing
+    other = site("b").join(replace(OFFER, job="second")).site_status
     assert (first.budget, other.budget, other.earlier) == (3, 1, ())
     assert site("a").evaluate(TEST).multiplier == TEST.multiplier
 

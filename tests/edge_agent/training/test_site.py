@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from edge_agent.training.datasets import Model
+from edge_agent.training.datasets import ApprovedModel
 from edge_agent.training.ledger import Ledger, spends
 from edge_agent.training.settings import Approval, GatewaySettings
 from edge_agent.training.site import Site
@@ -32,7 +32,7 @@ def start(tmp_path):
 
     def site(**keys):
         settings = GatewaySettings(tmp_path, (Approval(tmp_path, NET.bundle.digest),), **keys)
-        models = {NET.bundle.digest: Model(NET, patients(200))}
+        models = {NET.bundle.digest: ApprovedModel(NET, patients(200))}
         return Site(
             "a", settings, models, tmp_path / "ledger.db", Randomness(), accounting.calibrate
         )
@@ -136,7 +136,7 @@ def test_a_job_gets_one_summary_of_scores_with_the_noise_that_was_charged(start,
     again = start().calibrate(Calibrate(offer, NET.bundle.weights + 1))
     assert first.update.tobytes() == again.update.tobytes()
     assert np.delete(first.update, [10, 31]).std() == pytest.approx(first.deviation, rel=0.4)
-    assert accounting.Spend(first.deviation) in first.standing.counts
+    assert accounting.Spend(first.deviation) in first.site_status.counts
     assert 2.99 < spent(tmp_path) <= 3
     with pytest.raises(Refused, match="doesn't fit the job"):
         start().calibrate(Calibrate(OFFER, NET.bundle.weights))
@@ -171,10 +171,10 @@ def test_no_class_can_be_sampled_past_the_schedules_rate():
 
 
 def test_the_count_is_noisy_and_released_once(start):
-    counts = {start().join(OFFER).standing.records for _ in range(3)}
+    counts = {start().join(OFFER).site_status.records for _ in range(3)}
     assert len(counts) == 1
     others = [
-        start(epsilon=9.0).join(replace(OFFER, job=str(n))).standing.records for n in range(12)
+        start(epsilon=9.0).join(replace(OFFER, job=str(n))).site_status.records for n in range(12)
     ]
     assert 8 < np.std(others) < 70
 

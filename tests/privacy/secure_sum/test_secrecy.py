@@ -12,7 +12,7 @@ from fedsense.errors import ProtocolError
 from fedsense.privacy.identity import Issuer
 from fedsense.privacy.randomness import Randomness
 from fedsense.privacy.secure_sum import SecureContributor, fixed_point, masks, sharing
-from fedsense.privacy.secure_sum.messages import Advert, Delivery, Opening, Roll, Survivors
+from fedsense.privacy.secure_sum.messages import Advert, DealtShares, Opening, Roll, Survivors
 from fedsense.privacy.secure_sum.ring import REACH, Ring
 from fedsense.privacy.summation import UPLOAD, Abandoned, Refused
 from fedsense.protocol import codec
@@ -131,7 +131,7 @@ def test_a_device_whose_peers_mask_keys_were_swapped_uploads_nothing():
 def test_a_device_does_not_upload_without_peers():
     run = Sum(5).until(UPLOAD)
     with pytest.raises(Refused, match="1 devices remain"):
-        run.reply(run.devices[0], codec.encode(Delivery([None] * 4)))
+        run.reply(run.devices[0], codec.encode(DealtShares([None] * 4)))
 
 
 @pytest.mark.parametrize("stage", STAGES)

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from fedsense.training.export import export
-from fedsense.training.network import Network
+from fedsense.training.network import NeuralNetwork
 from fedsense.training.schema import Schema
 
 CLASSES = ("a", "b", "c")
@@ -27,7 +27,7 @@ class Function(nn.Module):
 
 
 def network(module, shape=(3, 9, 8)):
-    return Network(export(module, Schema(shape, CLASSES)))
+    return NeuralNetwork(export(module, Schema(shape, CLASSES)))
 
 
 def per_record(module, layers, inputs, labels):

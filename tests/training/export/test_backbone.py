@@ -7,7 +7,7 @@ from torch import nn
 
 from fedsense.training.bundle import Bundle
 from fedsense.training.export import export, state_dict
-from fedsense.training.network import Network
+from fedsense.training.network import NeuralNetwork
 from fedsense.training.predictor import Predictor
 from fedsense.training.schema import Schema
 
@@ -52,7 +52,7 @@ def bundle(net):
 
 
 def test_the_frozen_part_becomes_features_and_the_rest_gets_torchs_gradients(net, bundle):
-    network = Network(bundle)
+    network = NeuralNetwork(bundle)
     inputs = network.features(IMAGES)
     assert (inputs.shape, [layer.name for layer in bundle.layers]) == (
         (5, 4, 6, 6),
@@ -79,7 +79,7 @@ def test_a_finished_model_goes_back_into_its_module(bundle, tmp_path):
 
 
 def test_a_frozen_part_that_mixes_a_batch_is_never_given_one():
-    network = Network(export(Net(mixing=True), SCHEMA))
+    network = NeuralNetwork(export(Net(mixing=True), SCHEMA))
     spoilt = np.concatenate([IMAGES, 1e6 * IMAGES])
     assert network.features(spoilt)[:5].tobytes() == network.features(IMAGES).tobytes()
 

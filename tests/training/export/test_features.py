@@ -8,12 +8,12 @@ from torch import nn
 from fedsense.errors import InputError
 from fedsense.training.export import export
 from fedsense.training.export.scattering import wavelets
-from fedsense.training.network import Network
+from fedsense.training.network import NeuralNetwork
 from fedsense.training.schema import Column, Schema
 
 
 def features(model, schema, records):
-    return Network(export(model, schema)).features(records)
+    return NeuralNetwork(export(model, schema)).features(records)
 
 
 def moduli(plane, scale):

@@ -151,3 +151,12 @@ def test_a_mangled_table_gives_records_or_an_input_error(tmp_path_factory, place
     with suppress(InputError):
         records = open_records(path, replace(describe(path).schema, takes_missing=True))
         assert not np.isinf(records.batch(np.arange(len(records)))).any()
+
+
+def test_a_bare_id_that_never_repeats_may_number_visits_and_claims_no_patient(tmp_path):
+    def numbered(ids):
+        return "\n".join(f"{line},{n}" for line, n in zip(CLEAN.split(), ["id", *ids], strict=True))
+
+    assert read(tmp_path, numbered([1, 2, 3, 4])).records.unit == "record"
+    assert read(tmp_path, numbered([1, 2, 3, 4]), patient="id").records.unit == "patient"
+    assert read(tmp_path, numbered([1, 2, 3, 3])).records.unit == "patient"

@@ -4,10 +4,10 @@ import pytest
 from playwright.sync_api import expect
 
 from aggregator.alerts import history
-from aggregator.alerts.history import Finding as Alarm
+from aggregator.alerts.history import AlertCause as Alarm
 from aggregator.store import adjustments, health, schema
 from aggregator.store.health import RegionHealth
-from fedsense.recovery.health.report import Calibration, Finding, Health
+from fedsense.recovery.health.report import AlertCause, GainAndOffset, Health
 from tests import stores
 from tests.browser import PHONE, button
 from tests.stores import ADMIN, HOSTILE
@@ -17,8 +17,8 @@ from tests.stores import ADMIN, HOSTILE
 def sick(town):
     """Since two days ago, mill has read twice what it should."""
     since = town.last - 48 * 3600
-    finding = Finding("mill", "gain", since, None, "it reads 2 times what it used to")
-    calibrations = {"mill": Calibration(2.0, 6.0, ("harbour",), True)}
+    finding = AlertCause("mill", "gain", since, None, "it reads 2 times what it used to")
+    calibrations = {"mill": GainAndOffset(2.0, 6.0, ("harbour",), True)}
     assessed = Health(("mill", "ÉCOLE"), (finding,), calibrations, ())
     with closing(schema.connect(town.folder)) as db:
         health.save(db, RegionHealth("pm25", 0, town.last, assessed))

@@ -13,7 +13,7 @@ from fedsense.client import Client
 from fedsense.protocol.messages import Downward, Reply, Upward, unpack
 from fedsense.training import evaluation, schema_file, statistics
 from fedsense.training.bundle import Bundle
-from fedsense.training.network import Network
+from fedsense.training.network import NeuralNetwork
 from fedsense.training.records import open_records
 from fedsense.training.study import Measured
 from sim.network import in_memory
@@ -36,7 +36,7 @@ def patients(tmp_path_factory):
 @pytest.fixture(scope="module")
 def trained(_town, patients):
     """Two jobs. In the newer, one site has little budget, one trusts us, and one leaves."""
-    network = Network(Bundle.load(demo.BUNDLE))
+    network = NeuralNetwork(Bundle.load(demo.BUNDLE))
     usual, materials = Clinic(patients.map(network.features)), Materials(network)
     old = job_settings(2, name="older", rounds=1)
     with open_federation(old, materials, [usual] * 2, in_memory(0), _town.folder) as federation:
@@ -85,7 +85,7 @@ def test_the_newest_job_shows_what_sets_each_site_apart(open_page, town, trained
 
 
 def test_a_job_that_stops_for_lack_of_budget_names_the_site(open_page, town, patients):
-    network = Network(Bundle.load(demo.BUNDLE))
+    network = NeuralNetwork(Bundle.load(demo.BUNDLE))
     job, clinics = job_settings(2, name="short", rounds=2), [Clinic(patients.map(network.features))]
     with open_federation(job, Materials(network), clinics * 2, in_memory(0), town.folder) as run:
         run.run_round()
