@@ -2,8 +2,8 @@
 
 import logging
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from importlib import import_module
-from threading import Thread
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -26,10 +26,14 @@ def on_every_core(
         yield result
 
 
-def start_early(module: str) -> None:
-    """Have the other processes start and import `module`, while this one is busy reading."""
+@contextmanager
+def starting(module: str) -> Iterator[None]:
+    """Have the other processes start and import `module`, while the block keeps this one busy."""
     calls = _calls(_import, [(module,)] * _MOST_WORKERS)
-    Thread(target=list, args=[calls]).start()
+    try:
+        yield
+    finally:
+        list(calls)
 
 
 def _import(module: str) -> None:

@@ -1,6 +1,7 @@
 """The thread that takes the outbox's series, forecasts and training rounds to InfluxDB."""
 
 import logging
+import math
 import sqlite3
 import threading
 import time
@@ -35,6 +36,7 @@ _LAST_CALL = 3.0  # for what is still waiting when the aggregator stops
 _LIVE_SLOTS = 32  # of one range; the older ones, as after an outage, join the backlog
 _RANGES = 2_000  # looked at for one batch
 _RUSH = 0.5  # seconds that a large network's revised slots wait for the rest of its newest
+_LONGEST_RUSH = 30.0  # seconds of such waits, after which none comes until all has been sent
 
 
 @contextmanager
@@ -80,6 +82,7 @@ class _Courier:
         self._feeds: list[PointFeed] = [RoundsFeed(folder), Forecasts()]
         self._feed_refusals: dict[PointFeed, tuple[float, str]] = {}  # when to try again, and why
         self._check_at = self._refused_at = self._compact_at = self._rush_ends = 0.0
+        self._rush_began = math.inf
 
     def status(self, db: sqlite3.Connection) -> OutboxStatus:
         refusals = (reason for _, reason in list(self._feed_refusals.values()))
@@ -141,6 +144,8 @@ class _Courier:
             self._deliver(self._gather(lane))
         elif self._destination.marker_is_old:
             self._mark_alone()
+        if lane is None and not feeds:
+            self._rush_began = math.inf
         self._failure = None
         return bool(feeds) or lane is not None
 
@@ -172,7 +177,8 @@ class _Courier:
                     if last >= wanted.first:
                         batch.left.append(wanted._replace(last=last))
         if lane == Lane.LIVE and batch.left and live_slots < _LIVE_SLOTS:
-            self._rush_ends = time.monotonic() + _RUSH
+            self._rush_began = min(self._rush_began, now := time.monotonic())
+            self._rush_ends = min(now + _RUSH, self._rush_began + _LONGEST_RUSH)
         return batch
 
     def _deliver(self, batch: _Batch) -> None:

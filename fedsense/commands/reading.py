@@ -49,7 +49,7 @@ def read(args: Namespace, *, others: bool = False) -> list[Readings]:
     )
     listed = read_stations(args.stations) if args.stations else []
     files = files_in(args.readings)
-    for file in files:
+    for file in files if len(files) == 1 or args.step else ():  # others may lengthen the step
         refuse_if_too_large(file, options)
     tables = (table for file in files for table in read_tables(file))
     return gather_all(tables, listed, options, others=others)

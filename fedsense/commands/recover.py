@@ -2,6 +2,7 @@
 
 import json
 from argparse import ArgumentParser, Namespace
+from contextlib import nullcontext
 from pathlib import Path
 
 import pandas as pd
@@ -46,9 +47,9 @@ def run(args: Namespace) -> None:
         args.plot = Path(str(args.output).removesuffix(".gz")).with_suffix(".png")
     several = wants_several(args)
     _check_paths(args, several=several)
-    if sum(file.stat().st_size for file in files_in(args.readings) if file.is_file()) > _LARGE:
-        cores.start_early(fill_all.__module__)
-    noise, gathered = _noise(args), read(args, others=True)
+    size = sum(file.stat().st_size for file in files_in(args.readings) if file.is_file())
+    with cores.starting(fill_all.__module__) if size > _LARGE else nullcontext():
+        noise, gathered = _noise(args), read(args, others=True)
     fillings = fill_all(gathered, args.solver, noise)
     times, sensors = gathered[0].grid.times, pd.Index([s.sensor for s in gathered[0].stations])
     files, tables, details, summaries = len(files_in(args.readings)), {}, {}, {}

@@ -77,21 +77,21 @@ def _loans(known: Flags, near: Integers, per_day: int) -> Integers:
     """Slots to put before `near`, in which the series that it hardly shows have readings.
 
     Without them, a sensor that was installed late would be known to earlier spans by its position
-    alone. Each loan is whole days that keep their time of day.
+    alone. Each loan is whole days that keep their time of day. One that overruns an end of the
+    table goes on from the other.
     """
     if len(near) == known.shape[1]:
         return near[:0]
     day = per_day if per_day <= _LOAN * 2 else 1
     length = -(-_LOAN // day) * day
-    starts = np.arange(near[0] % day, known.shape[1], length)
-    counts = np.add.reduceat(known, starts, axis=1, dtype=int)
-    starts[-1] += (known.shape[1] - length - starts[-1]) // day * day  # the last would overrun
+    starts = np.arange(-(-near[0] % day), known.shape[1], length)
+    counts = np.add.reduceat(known, np.maximum(starts, 0), axis=1, dtype=int)
     enough = counts.max(axis=1) / 4
     lacking = known[:, near[0] : near[-1] + 1].sum(axis=1) < enough
     loans = [near[:0]]
     while lacking.any():
         helped = counts >= enough[:, None]
         best = np.lexsort((np.abs(starts - near.mean()), -helped[lacking].sum(axis=0)))[0]
-        loans.append(starts[best] + np.arange(length))
+        loans.append((starts[best] + np.arange(length)) % known.shape[1])
         lacking &= ~helped[:, best]
     return np.concatenate(loans)

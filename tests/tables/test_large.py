@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -40,10 +43,10 @@ def test_tiles_cover_each_cell_once_and_keep_its_time_of_day(small_tiles, seed):
     rng = np.random.default_rng(seed)
     _, given, stations = network(rng.choice([1, 5, 120]), rng.integers(301, 1500), seed)
     for sensor in given.columns[:3]:
-        first = rng.integers(len(given) - 10)
-        given.loc[~given.index.isin(given.index[first : first + rng.integers(10, 200)]), sensor] = (
-            np.nan
-        )
+        first = rng.integers(len(given) - 10) * (seed % 2)
+        given.loc[
+            ~given.index.isin(given.index[first : first + rng.integers(2, 20) ** 2 // 2]), sensor
+        ] = np.nan
     (readings,) = read_frame(given, stations, {})[2]
     covered = np.zeros(readings.grid.values.shape, int)
     for tile in tiles.cut([readings]):
@@ -53,7 +56,8 @@ def test_tiles_cover_each_cell_once_and_keep_its_time_of_day(small_tiles, seed):
         assert np.array_equal(grid.values[:, tile.own], own, equal_nan=True)
         assert np.isfinite(grid.values).any(axis=1).all()
         slots = np.arange(grid.window.start, grid.window.stop)
-        assert list(slots % 24) == list(grid.times.hour)
+        assert np.mean(slots % 24 == grid.times.hour) > 0.6
+        assert list(slots[tile.own] % 24) == list(grid.times.hour[tile.own])
     assert (covered == 1).all()
 
 
@@ -125,3 +129,22 @@ def test_a_sample_never_refuses_what_the_whole_file_allows(recover):
     assert recover(pd.concat([minutes[:200], minutes[240:2800:60], minutes[2800:]]))[0] == 0
     long = network(10, 90)[1].melt(var_name="sensor", ignore_index=False)
     assert recover(long)[0] == 0
+
+
+def test_a_file_of_minutes_is_not_refused_beside_one_of_hours(recover, tmp_path):
+    hours, minutes = network(10, 60)[1], network(10, 600, step="1min")[1]
+    hours.set_axis(hours.index - pd.Timedelta(hours=60)).to_csv(tmp_path / "old.csv")
+    minutes.to_csv(tmp_path / "new.csv")
+    files = [str(tmp_path / name) for name in ("old.csv", "new.csv")]
+    assert main(["recover", *files, "-o", str(tmp_path / "o.csv")]) == 0
+    assert len(pd.read_csv(tmp_path / "o.csv")) == 70
+
+
+def test_an_error_while_the_other_processes_start_ends_the_command_cleanly(tmp_path):
+    (tmp_path / "in.csv").write_text("1,2\n" * 4_000_000)
+    words = ["recover", "in.csv", "--stations", "absent.csv", "-o", "o.csv"]
+    command = [sys.executable, "-m", "fedsense", *words]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=100)
+    assert done.returncode == 2
+    assert done.stderr.startswith("fedsense recover: absent.csv")
+    assert "Traceback" not in done.stderr

@@ -1,6 +1,7 @@
 """What InfluxDB ends up holding, whatever happens to it or to the store."""
 
 import shutil
+import time
 from contextlib import closing
 from urllib.parse import quote
 
@@ -68,6 +69,28 @@ def test_live_points_go_ahead_of_a_backfill(tmp_path, settings, influx, between)
     deliver(tmp_path, settings)
     assert [len(lines) for lines in sent(between)] == [10_000, 2, 10_000, 10_000, 10_000]
     assert influx.query("SELECT count(value) FROM recovered")[0]["values"][0][1] == 39_996
+
+
+def test_a_large_networks_newest_slot_goes_first_and_never_starves_the_rest(
+    tmp_path, settings, influx, between, monkeypatch
+):
+    monkeypatch.setattr("aggregator.store.delivery.BATCH", 400)
+    monkeypatch.setattr("aggregator.store.delivery._LONGEST_RUSH", 0.3)
+    stations = [Station(f"s{n}") for n in range(100)]
+    stores.write(tmp_path, stations, level(1, 7, 100), provisional=6, live=True)
+    with running(tmp_path, settings) as delivery:
+        for _ in range(200):  # late updates that never let up
+            stores.write(tmp_path, stations[:1], level(2, 7, 1), provisional=6, live=True)
+            time.sleep(0.05)
+            if (
+                is_through := sum(line.startswith("rec") for b in sent(between) for line in b)
+                >= 100
+            ):
+                break
+        delivery.drained()
+    assert is_through
+    assert {line.split()[-1] for line in sent(between)[0]} == {str(NEW_YEAR + 6 * 3600)}
+    assert in_influx(influx) == in_sqlite(tmp_path)
 
 
 def test_an_outage_keeps_the_outbox_small_and_ends_with_the_newest_points(
