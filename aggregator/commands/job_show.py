@@ -60,7 +60,7 @@ def show(config: AggregatorSettings, name: str, *, wait: bool, as_json: bool) ->
 def _wait(folder: Path, name: str) -> None:
     said = ""
     while (job := queries.job(folder, name)).ended is None:
-        if (now := f"{job.state} {job.detail}".strip()) != said:
+        if (now := ": ".join(filter(None, [job.state, job.detail]))) != said:
             print(wording.printable(said := now), file=sys.stderr)
         time.sleep(_POLL)
     while time.time() < job.ended + _FOR_ACCOUNTS and not queries.accounts_are_in(folder, job):

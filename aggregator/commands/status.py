@@ -4,18 +4,21 @@ import argparse
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 
 import msgspec
 
 from aggregator import status
 from aggregator.alerts import history
+from aggregator.archive import completeness
+from aggregator.archive.reader import Archive
 from aggregator.commands.arguments import add_config_argument
 from aggregator.settings import AggregatorSettings
 from aggregator.status import DeviceStatus, GroupStatus, ShardStatus
 from aggregator.store import adjustments, health, schema
 from aggregator.store.health import SensorProblem
 from fedsense.config import settings
+from fedsense.errors import InputError, OperationError
 
 _MOST_LINES = 20
 _HARMLESS = ("repeated", "stale")  # a sound device sends these whenever an answer is slow
@@ -48,6 +51,8 @@ def run(args: argparse.Namespace) -> int:
         lines = _shard(name, known[index], now) if index in known else [f"{name}: never heard from"]
         print(*lines, sep="\n")
     print(*_devices(devices, now), *_sensors(sick, now), sep="\n")
+    if healthy and (silent := _silent_sensors(config, now)):
+        print(f"No recent readings from: {_names(silent)}")
     if excluded:
         print(f"Excluded: {_names([a.sensor for a in excluded])}. See `fedsense adjust list`")
     if alerts:
@@ -73,7 +78,7 @@ def _shard(name: str, shard: ShardStatus, now: float) -> Iterator[str]:
 
 def _group(group: GroupStatus) -> Iterator[str]:
     lag = "" if group.lag is None else f", lag {_span(group.lag)}"
-    yield f"  {group.name}: {group.activity or 'idle'}{lag}, {group.rounds:,} rounds"
+    yield f"  {group.name}: {group.activity or 'idle'}{lag}, {group.rounds:,} round{'s' * (group.rounds != 1)}"
     if group.backlog:
         yield f"    {group.backlog:,} earlier values have yet to come from its devices"
     if group.pending:
@@ -102,6 +107,14 @@ def _devices(devices: dict[str, DeviceStatus], now: float) -> Iterator[str]:
         yield from (f"    {_printable(problem)}" for problem in device.problems)
     if len(shown) > _MOST_LINES:
         yield f"  and {len(shown) - _MOST_LINES:,} more need a look; --json lists them all"
+
+
+def _silent_sensors(config: AggregatorSettings, now: float) -> list[str]:
+    """With several shards this needs InfluxDB, without which the rest of the status still holds."""
+    with suppress(InputError, OperationError):
+        captures = completeness.recent(Archive.of_aggregator(config), now)
+        return [f"{each.sensor.name} ({each.signal})" for each in captures if each.silent]
+    return []
 
 
 def _sensors(sick: Sequence[SensorProblem], now: float) -> Iterator[str]:

@@ -22,7 +22,10 @@ _MEASURES = {
 def estimate(found: NoisyFigure | None, form: str = ".2f") -> str:
     if found is None:
         return "-"
-    return f"{found.value:{form}}" + (f" ± {found.margin:{form}}" if found.margin else "")
+    digits = int(form[-2])
+    # Adding zero drops the sign of a -0.00, and no margin may be shown as none at all.
+    value, margin = round(found.value, digits) + 0.0, max(found.margin, 10**-digits)
+    return f"{value:{form}}" + (f" ± {margin:{form}}" if found.margin else "")
 
 
 def epsilon(value: float | None) -> str:
@@ -81,4 +84,4 @@ def printable(text: str) -> str:
 
 
 def _share(share: NoisyFigure) -> str:
-    return f"{100 * min(1, max(0, share.value)):.0f} ± {share.margin:.0%}"
+    return f"{100 * min(1, max(0, share.value)):.0f} ± {max(share.margin, 0.01):.0%}"

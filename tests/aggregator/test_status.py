@@ -43,3 +43,12 @@ def test_status_fails_once_the_aggregator_has_stopped(status):
     code, text = ask()
     assert code == 1
     assert "not running" in text
+
+
+def test_status_names_a_sensor_that_has_stopped_while_its_device_is_online(status):
+    town, ask = status
+    town.run(6)
+    assert "No recent readings" not in ask()[1]
+    town.run(4, dead={"s002"}, patience=11)
+    assert "s002: online" in ask()[1]
+    assert "No recent readings from: s002 (pm25)\n" in ask()[1]
