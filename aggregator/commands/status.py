@@ -78,7 +78,8 @@ def _shard(name: str, shard: ShardStatus, now: float) -> Iterator[str]:
 
 def _group(group: GroupStatus) -> Iterator[str]:
     lag = "" if group.lag is None else f", lag {_span(group.lag)}"
-    yield f"  {group.name}: {group.activity or 'idle'}{lag}, {group.rounds:,} round{'s' * (group.rounds != 1)}"
+    rounds = "1 round" if group.rounds == 1 else f"{group.rounds:,} rounds"
+    yield f"  {group.name}: {group.activity or 'idle'}{lag}, {rounds}"
     if group.backlog:
         yield f"    {group.backlog:,} earlier values have yet to come from its devices"
     if group.pending:
