@@ -130,9 +130,9 @@ def test_a_convolutional_network_has_the_same_clipped_sum(tmp_path, python):
     given = bundle.weights, images, labels, np.full(len(bundle.layers), 0.1)
     code = """
 import pickle, sys
-from fedsense.training.network import Network
+from fedsense.training.network import NeuralNetwork
 bundle, given = pickle.load(sys.stdin.buffer)
-pickle.dump(Network(bundle).clipped_sum(*given), sys.stdout.buffer)
+pickle.dump(NeuralNetwork(bundle).clipped_sum(*given), sys.stdout.buffer)
 """
     output = subprocess.check_output([python, "-c", code], input=pickle.dumps((bundle, given)))
     worst = difference(pickle.loads(output), NeuralNetwork(bundle).clipped_sum(*given))

@@ -64,7 +64,7 @@ def test_ids_that_repeat_only_far_down_a_long_table_are_found(tmp_path, monkeypa
 
 
 def test_a_heading_decides_the_unit_whether_or_not_its_ids_repeat(tmp_path):
-    (tmp_path / "t.csv").write_text("ID,crp,y\n1,1.5,no\n2,1.5,no\n")
+    (tmp_path / "t.csv").write_text("Patient ID,crp,y\n1,1.5,no\n2,1.5,no\n")
     assert open_records(tmp_path / "t.csv", TABLE).unit == "patient"
 
 

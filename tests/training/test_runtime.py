@@ -25,10 +25,10 @@ sys.modules.update(torch=None, onnx=None, pandas=None)
 import numpy as np
 import fedsense.commands.predict
 from fedsense.training.bundle import Bundle
-from fedsense.training.network import Network
+from fedsense.training.network import NeuralNetwork
 
 bundle = Bundle.load(Path(sys.argv[1]))
-network = Network(bundle)
+network = NeuralNetwork(bundle)
 inputs = network.features(np.ones((2, 1, 12, 12)))
 step = network.clipped_sum(bundle.weights, inputs, np.array([0, 0]), np.ones(1))
 print(step.gradient.any() and len(bundle.to_onnx(step.gradient)) > 0)

@@ -19,7 +19,7 @@ from fedsense.recovery.auto.dynamics import Dynamics
 from fedsense.recovery.auto.residuals import Residuals
 from fedsense.recovery.lapack import lapack
 
-_SOLVED = 1e-3  # the squared distance left, in posterior standard deviations
+_SOLVED = 1e-6  # the squared distance left, in posterior standard deviations
 
 
 class Posterior:

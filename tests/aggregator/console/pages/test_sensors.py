@@ -4,10 +4,10 @@ import pytest
 from playwright.sync_api import expect
 
 from aggregator.alerts import history
-from aggregator.alerts.history import AlertCause as Alarm
+from aggregator.alerts.history import AlertCause
 from aggregator.store import adjustments, health, schema
 from aggregator.store.health import RegionHealth
-from fedsense.recovery.health.report import AlertCause, GainAndOffset, Health
+from fedsense.recovery.health.report import Finding, GainAndOffset, Health
 from tests import stores
 from tests.browser import PHONE, button
 from tests.stores import ADMIN, HOSTILE
@@ -17,7 +17,7 @@ from tests.stores import ADMIN, HOSTILE
 def sick(town):
     """Since two days ago, mill has read twice what it should."""
     since = town.last - 48 * 3600
-    finding = AlertCause("mill", "gain", since, None, "it reads 2 times what it used to")
+    finding = Finding("mill", "gain", since, None, "it reads 2 times what it used to")
     calibrations = {"mill": GainAndOffset(2.0, 6.0, ("harbour",), True)}
     assessed = Health(("mill", "ÉCOLE"), (finding,), calibrations, ())
     with closing(schema.connect(town.folder)) as db:
@@ -59,7 +59,9 @@ def test_a_sick_sensor_is_named_corrected_excluded_and_restored(open_page, sick)
 
 def test_an_alert_is_on_the_first_screen_and_leads_to_its_series(open_page, town):
     with closing(history.connect(town.folder)) as db:
-        alarm = Alarm("LimitPassed", "the city's", "mill", "filled", "mill is at 74.", town.last)
+        alarm = AlertCause(
+            "LimitPassed", "the city's", "mill", "filled", "mill is at 74.", town.last
+        )
         alert = history.fire(db, alarm, town.last)
         page = open_page("")
         page.get_by_role("link", name="1 alert: the city's at mill").click()
