@@ -22,6 +22,7 @@ from msgspec.structs import replace
 
 from aggregator.assembly import open_aggregator
 from aggregator.settings import AggregatorSettings, InfluxSettings
+from aggregator.store import outbox
 from aggregator.store.influx import Influx
 from benchmarks import _fleet
 from benchmarks._fleet import NOW
@@ -45,8 +46,7 @@ class SharedClock:
     def time(self):
         return self.offset.value + time.monotonic()
 
-    def monotonic(self):
-        return time.monotonic()
+    monotonic = time  # a skip is time that has passed, and not a clock that was set
 
     def jump_to(self, when):
         self.offset.value = when - time.monotonic()
@@ -118,7 +118,6 @@ def measure(sensors, per_device, history, folder, stack):
     present = sum(np.isfinite(_fleet.readings(s, NOW - 1, NOW + SLOTS)) for s in stations)
     expected = dict(enumerate(present, NOW - 1))
     ready.wait(PATIENCE)
-    clock.jump_to(NOW * HOUR + 10)
     began, before = time.monotonic(), cpu()
     node, recovery = stack.enter_context(open_aggregator(config, clock))
     node.enrol(_fleet.roster(fleet))
@@ -127,29 +126,29 @@ def measure(sensors, per_device, history, folder, stack):
 
     def run_until(condition):
         deadline = time.monotonic() + PATIENCE
-        while not condition():
-            network.run(lambda: False, 0.1)
+        while not (found := condition()):
+            network.run(lambda: False, 0.05)
             if time.monotonic() > deadline:
                 raise TimeoutError(recovery.status()[:3])
+        return found
 
-    def is_stored(slot):
-        """Whether InfluxDB has a value for every sensor in this slot, and every reading."""
-        regions = recovery.regions.values()
-        if not regions or any(r.schedule.tracked <= slot or r.schedule.stale for r in regions):
-            return False
+    def stored_at(slot):
+        """The time, if InfluxDB now has a value for every sensor in this slot and every reading."""
+        schedules = [region.schedule for region in recovery.regions.values()]
+        if any(s.tracked <= slot or s.stale for s in schedules) or outbox.has_live(node.db):
+            return None
         counts = f"SELECT count(value), count(observed) FROM provisional WHERE time = {slot}h"
-        return [found["values"][0][1:] for found in influx.query(counts)] == [
-            [sensors, expected[slot]]
-        ]
+        now, found = clock.time(), [series["values"][0][1:] for series in influx.query(counts)]
+        return now if found == [[sensors, expected[slot]]] else None
 
     def is_finished():
         """With the owners' fields, the forecasts, the health checks and any refit too."""
         regions = recovery.regions.values()
         is_idle = all(region.idle and not region.has_chores for region in regions)
-        return is_idle and not node.outbox_status().depth
+        return regions and is_idle and not node.outbox_status().depth
 
     def cold_start():
-        run_until(lambda: is_finished() and is_stored(NOW - 1))
+        run_until(lambda: is_finished() and stored_at(NOW - 1))
         return time.monotonic() - began, cpu() - before
 
     def live(slot):
@@ -158,8 +157,7 @@ def measure(sensors, per_device, history, folder, stack):
         network.wake(node)
         network.run(lambda: False, LEAD + 1)
         before = cpu()
-        run_until(lambda: is_stored(slot))
-        stored = clock.time() - closes
+        stored = run_until(lambda: stored_at(slot)) - closes
         run_until(is_finished)
         return stored, clock.time() - closes, *(cpu() - before)
 

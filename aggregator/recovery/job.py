@@ -15,7 +15,7 @@ from aggregator.recovery.registry import Entry, Key, RegisteredSensor, Registry
 from aggregator.recovery.schedule import FIT_WINDOW
 from aggregator.settings import SignalSettings
 from aggregator.status import GroupStatus
-from aggregator.store import adjustments, health, observations, series
+from aggregator.store import adjustments, health, observations, outbox, series
 from aggregator.store.adjustments import Adjustment
 from aggregator.store.health import RegionHealth
 from fedsense.errors import ProtocolError
@@ -39,7 +39,7 @@ from fedsense.storage.database import transaction
 from fedsense.timeline.slots import EARLIEST, LATEST
 
 _MOST_LEARNING = 4  # regions at once; each holds a long window for all of its sensors
-_ADJUSTMENTS_POLL = 1.0  # seconds
+_ADJUSTMENTS_POLL, _DELIVERY_POLL = 1.0, 0.02  # seconds
 _LONGEST_TURN = 0.25  # seconds of computing, after which waiting messages are read
 _QUIET = 0.2  # seconds with no timely update, after which the rush at a slot's close is over
 
@@ -69,7 +69,7 @@ class RecoveryJob:
         self._inbox: list[tuple[str, Updates]] = []
         self._changed = self._unshared = True
         self._plan_at = self._adjustments_at = self._turn_ends = 0.0
-        self._quiet_at = -math.inf
+        self._quiet_at = self._delivered_by = -math.inf
         host.on_greeting, host.region_status = self._greeted, self.status
         with transaction(host.db):
             for signal in signals:
@@ -128,7 +128,12 @@ class RecoveryJob:
             with transaction(self._host.db):
                 for region in self._this_turn(due):
                     region.track()
-        # Fresh values come first, and the rest has what is left of the turn.
+            spent = self._host.clock.monotonic() - now
+            self._delivered_by = max(self._delivered_by, now) + 2 * spent
+        # Fresh values come first. Other work would slow their delivery, so it waits for that, but
+        # no longer than they took to compute.
+        if self._host.clock.monotonic() < self._delivered_by and outbox.has_live(self._host.db):
+            return 0.0 if due else _DELIVERY_POLL
         for region in self._this_turn(self.regions.values()):
             region.send_tracked_fields()
         pause = min(pause, self._learn(), self._do_chores(), *waits.values())

@@ -81,6 +81,10 @@ def post_everything(db: sqlite3.Connection) -> None:
     )
 
 
+def has_live(db: sqlite3.Connection) -> bool:
+    return bool(db.execute("SELECT 1 FROM outbox WHERE lane = ? LIMIT 1", (Lane.LIVE,)).fetchone())
+
+
 def newest(db: sqlite3.Connection, lane: Lane, limit: int = -1) -> list[Waiting]:
     """The rows that were last added to `lane`, by sensor."""
     rows = db.execute(
