@@ -27,13 +27,16 @@ def on_every_core(
 
 
 @contextmanager
-def starting(module: str) -> Iterator[None]:
-    """Have the other processes start and import `module`, while the block keeps this one busy."""
+def workers_ready(module: str) -> Iterator[None]:
+    """Have the other processes start and import `module` at once, and end with the block."""
+    from joblib.externals.loky import get_reusable_executor
+
     calls = _calls(_import, [(module,)] * _MOST_WORKERS)
     try:
         yield
     finally:
         list(calls)
+        get_reusable_executor(reuse=True).shutdown()  # what follows may need their memory
 
 
 def _import(module: str) -> None:

@@ -48,9 +48,9 @@ def run(args: Namespace) -> None:
     several = wants_several(args)
     _check_paths(args, several=several)
     size = sum(file.stat().st_size for file in files_in(args.readings) if file.is_file())
-    with cores.starting(fill_all.__module__) if size > _LARGE else nullcontext():
+    with cores.workers_ready(fill_all.__module__) if size > _LARGE else nullcontext():
         noise, gathered = _noise(args), read(args, others=True)
-    fillings = fill_all(gathered, args.solver, noise)
+        fillings = fill_all(gathered, args.solver, noise)
     times, sensors = gathered[0].grid.times, pd.Index([s.sensor for s in gathered[0].stations])
     files, tables, details, summaries = len(files_in(args.readings)), {}, {}, {}
     for readings, filling in zip(gathered, fillings, strict=False):

@@ -31,7 +31,7 @@ _FINAL_DRAWS = 12  # more, for the intervals: their widths are then right to abo
 _LARGEST_SURPRISE = 12.0  # 3.5 standard deviations, so that one wild value can't set the volatility
 # Rounds stop once the residuals change by less than a tenth, if most sensors have so many exact
 # values. On held-back readings of four pollutants, further rounds then gained under 1%.
-_SETTLED, _PLENTY = 0.1, 2000
+_SETTLED, _PLENTY = 0.1, 1200
 # A few days of noisy values teach all that they can in four rounds. On held-back readings of five
 # signals, seven erred as much to within 1%.
 _YOUNG, _YOUNG_ROUNDS = 200, 4

@@ -29,7 +29,7 @@ from fedsense.timeline.window import Window
 _COLD: tuple[Round, ...] = ("survey", "seed", *("learn",) * 7)
 _WARM = _COLD[:4]
 _COLD_AND_LONG: tuple[Round, ...] = ("survey", "seed", "sketch", "sketch", *("learn",) * 4)
-_LONG = 2000  # slots; a longer window settles sooner, and its first rounds can be rough
+_LONG = 1500  # slots; a longer window settles sooner, and its first rounds can be rough
 _LARGEST_RANK = 40
 _LARGEST_BAND = 60_000_000  # numbers in the server's banded matrix
 _UNANCHORED = 30.0  # the pace of a first slot that nothing is known to precede
