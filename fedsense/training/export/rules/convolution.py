@@ -85,7 +85,7 @@ def _by_record(x: Tensor, weight: Tensor, axes: list[Axis], groups: int) -> Step
     if (
         len(axes) == 2
         and groups == axes[0].stride == 1 < kernel[0]
-        and outputs < channels * kernel[1]
+        and 2 * outputs < channels * kernel[1]
     ):
         y, products = _times_rows(padded, weight, *axes)
     else:
