@@ -14,6 +14,7 @@ from edge_agent.sources.messages import SourceMessage
 from edge_agent.sources.picking import ONLY_GAPS, Picker
 from edge_agent.sources.rotation import Bookmark, FileFollower, Jump
 from edge_agent.sources.source import Complaints, Reading, SourceError
+from edge_agent.sources.times_read import Span, TimesRead
 from fedsense.config.source_settings import CsvSettings
 from fedsense.readings.cells import CellReader, tidy
 
@@ -22,21 +23,19 @@ _FUTURE = 3600  # seconds. A row dated further ahead is misdated, and mustn't hi
 _MOST_BATCHES = 10  # in one poll, which then takes about half a second
 _LOOK_AHEAD = 2**18  # bytes, in which to find a number that shows the decimal mark
 
-Span = tuple[float, float]
-
 
 class _Position(msgspec.Struct, frozen=True, omit_defaults=True):
     """It keeps the header, as a file that was rotated by truncation starts without one.
 
-    `latest` is the bookmarked row's time, and `span` holds the times of all rows so far. Once the
-    file has been written anew, rows dated within `repeated` are those that it had before.
+    `latest` is the bookmarked row's time, and `read` holds the times of all rows so far. Once the
+    file has been written anew, rows dated within `repeats` are those that it had before.
     """
 
     bookmark: Bookmark | None = None
     columns: tuple[str, ...] = ()
     latest: float | None = None
-    span: Span | None = None
-    repeated: Span | None = None
+    read: tuple[Span, ...] = ()
+    repeats: tuple[Span, ...] = ()
     decimal: str | None = None
     may_group_thousands: bool = False
 
@@ -44,11 +43,12 @@ class _Position(msgspec.Struct, frozen=True, omit_defaults=True):
 class CsvSource:
     def __init__(self, settings: CsvSettings, picker: Picker, position: str | None) -> None:
         self._saved = saved = msgspec.json.decode(position or "{}", type=_Position)
-        if saved.span is None and saved.latest is not None:  # as version 0.1 saved it
-            self._saved = replace(saved, span=(0, min(saved.latest, time.time() + _FUTURE)))
+        self._read = TimesRead(saved.read)
+        if not saved.read and saved.latest is not None:  # as version 0.1 saved it
+            self._read = TimesRead([(0, min(saved.latest, time.time() + _FUTURE))])
         self._settings, self._picker = settings, picker
         self._columns, self._decimal = settings.columns or saved.columns, saved.decimal
-        self._repeated, picker.times.latest = saved.repeated, saved.latest
+        self._repeats, picker.times.latest = TimesRead(saved.repeats), saved.latest
         self._follower = FileFollower(settings.path, saved.bookmark)
         self._complaints = Complaints(str(settings.path))
         self._commas_separate = True
@@ -59,7 +59,8 @@ class CsvSource:
 
     @property
     def position(self) -> str:
-        return msgspec.json.encode(replace(self._saved, bookmark=self._follower.bookmark)).decode()
+        saved = replace(self._saved, bookmark=self._follower.bookmark, read=tuple(self._read.spans))
+        return msgspec.json.encode(saved).decode()
 
     @property
     def problem(self) -> str | None:
@@ -97,9 +98,10 @@ class CsvSource:
     def _jumped(self, jump: Jump) -> None:
         self._trouble = None
         if jump is Jump.TO_TOP:
-            self._repeated, self._picker.times.latest = self._saved.span, None
+            self._repeats, self._picker.times.latest = TimesRead(self._read.spans), None
         else:
-            self._repeated, self._picker.times.latest = self._saved.repeated, self._saved.latest
+            self._repeats = TimesRead(self._saved.repeats)
+            self._picker.times.latest = self._saved.latest
 
     def _voice_doubts(self) -> None:
         for error in self._doubts:
@@ -178,20 +180,17 @@ class CsvSource:
 
     def _is_new(self, reading: Reading) -> bool:
         """If it is, the bookmark moves to its row."""
-        when, span = reading.time or 0.0, self._saved.span
-        if self._repeated is not None and self._repeated[0] <= when <= self._repeated[1]:
+        if (when := reading.time or 0.0) in self._repeats:
             return False
         if when <= time.time() + _FUTURE:
-            span = (when, when) if span is None else (min(span[0], when), max(span[1], when))
+            self._read.add(when)
         self._follower.mark()
         self._saved = _Position(
-            None,
-            self._columns,
-            when,
-            span,
-            self._repeated,
-            self._decimal,
-            self._may_group_thousands,
+            columns=self._columns,
+            latest=when,
+            repeats=tuple(self._repeats.spans),
+            decimal=self._decimal,
+            may_group_thousands=self._may_group_thousands,
         )
         return True
 

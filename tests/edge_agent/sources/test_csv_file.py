@@ -9,6 +9,7 @@ import pytest
 
 from edge_agent.sources import origin
 from edge_agent.sources.source import BATCH
+from edge_agent.sources.times_read import KEPT_BREAKS
 from fedsense.config.source_settings import CsvSettings
 
 NOON = 1_735_732_800  # 2025-01-01 12:00 UTC
@@ -310,3 +311,28 @@ def test_a_long_run_of_other_sensors_rows_does_not_pass_for_the_end(source, tmp_
     others = f"{NOON},b,1\n" * 2500
     (tmp_path / "log.csv").write_text(f"time,id,pm25\n{others}{NOON},a,2\n")
     assert source(type="csv", path="log.csv", key="pm25", where={"id": "a"}).poll() == [(2, NOON)]
+
+
+@pytest.mark.parametrize("newest_first", [False, True])
+@pytest.mark.parametrize("seed", range(5))
+def test_rows_that_fill_an_earlier_outage_are_read_once(source, tmp_path, seed, newest_first):
+    rng, path, order = random.Random(seed), tmp_path / "log.csv", -1 if newest_first else 1
+    numbers = range(0, 600 * 900, 600)
+    starts = rng.sample(range(1, 890), KEPT_BREAKS)
+    late = {numbers[start + n] for start in starts for n in range(rng.randint(1, 9))}
+    path.write_text(rows([n for n in numbers if n not in late][::order]))
+    first = source(type="csv", path="log.csv", key="pm25")
+    assert len(first.poll()) == len(numbers) - len(late)
+    path.write_text(rows(numbers[::order]))
+    restarted = source(first.position, type="csv", path="log.csv", key="pm25")
+    assert sorted(values(restarted.poll())) == sorted(late)
+    path.write_text(rows(numbers[::order], "{},{}.0\n"))
+    assert restarted.poll() == []
+
+
+def test_a_copy_that_has_lost_its_seconds_repeats_no_row(source, tmp_path):
+    csv, path = source(type="csv", path="log.csv", key="pm25"), tmp_path / "log.csv"
+    path.write_text(rows(range(7, 3000, 600)))
+    assert len(csv.poll()) == 5
+    path.write_text(rows(range(0, 3600, 600)))
+    assert values(csv.poll()) == [3000]
