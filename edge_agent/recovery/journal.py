@@ -5,6 +5,7 @@ import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from operator import itemgetter
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,6 +19,14 @@ from fedsense.timeline.slots import Step
 _LONGEST_HOLE = 10_000  # slots of the owner's view that are made up after the device was off
 
 
+class Unsealed(NamedTuple):
+    """A slot that has yet to be privatised: what its raw readings come to, and their number."""
+
+    slot: int
+    reading: float
+    readings: int
+
+
 def owner_rows(
     db: sqlite3.Connection,
 ) -> Iterator[tuple[str, str, str, int, float, float, float, bool, bool]]:
@@ -26,8 +35,9 @@ def owner_rows(
         """
         SELECT signal, sensor, step, slot,
                iif(good, reading, estimate), iif(good, reading, low),
-               iif(good, reading, high), count > 0, suspect
-        FROM series JOIN (SELECT *, count > 0 AND NOT suspect AS good FROM slots) ON id = series
+               iif(good, reading, high), reading NOT NULL, suspect
+        FROM series JOIN (SELECT *, reading NOT NULL AND NOT suspect AS good FROM slots)
+            ON id = series
         WHERE good OR low NOT NULL ORDER BY signal, sensor, step, slot
         """
     )
@@ -124,13 +134,22 @@ class Journal:
                 (self.series, slot, *tally, tally.value(kind) if tally.readings > 1 else reading),
             )
 
-    def unsealed(self) -> list[tuple[int, float]]:
-        """The slots that have readings and no privatised value yet, in order, with their means."""
-        return self._db.execute(
-            "SELECT slot, reading FROM slots INDEXED BY unsealed "
-            "WHERE series = ? AND count > 0 AND number IS NULL ORDER BY slot",
+    def unsealed(self) -> list[Unsealed]:
+        """The slots that have readings and no privatised value yet, in order."""
+        rows = self._db.execute(
+            "SELECT slot, reading, count FROM slots INDEXED BY unsealed "
+            "WHERE series = ? AND count > 0 AND number IS NULL AND reading NOT NULL ORDER BY slot",
             (self.series,),
-        ).fetchall()
+        )
+        return list(map(Unsealed._make, rows))
+
+    def complete_sum(self, slot: int, share: float | None) -> None:
+        """Scale up a sum that has a `share` of its readings, or with None make it a gap.
+
+        A reading that comes later undoes this.
+        """
+        query = "UPDATE slots SET reading = total / ? WHERE series = ? AND slot = ?"
+        self._db.execute(query, (share, self.series, slot))
 
     def seal(self, updates: Sequence[Update], withheld: Iterable[int]) -> None:
         """Number and store `updates`, and mark the `withheld` slots as never to have one."""

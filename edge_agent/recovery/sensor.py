@@ -6,13 +6,15 @@ from collections.abc import Callable, Sequence
 from itertools import compress, groupby
 
 from edge_agent.recovery.dating import CLOCK_SLACK, Dating
-from edge_agent.recovery.journal import Journal
+from edge_agent.recovery.journal import Journal, Unsealed
+from edge_agent.recovery.sums import Coverage
 from edge_agent.settings import SensorProfile
 from edge_agent.sources import Reading, Source
 from edge_agent.timekeeper import Timekeeper
 from fedsense.privacy.laplace import LaplaceNoise
 from fedsense.privacy.randomness import Randomness
 from fedsense.protocol.recovery import Update
+from fedsense.readings.regularity import ENOUGH
 from fedsense.timeline.slots import EARLIEST
 
 _LARGEST_READING = 1e30
@@ -43,6 +45,8 @@ class Sensor:
         self._timekeeper, self._keep_slots = timekeeper, keep_slots
         self._noise = LaplaceNoise(profile.epsilon, rng)
         self._dating = Dating(db, self.journal.series, profile.step, timekeeper)
+        is_summed = profile.kind_in_force == "amount"
+        self._coverage = Coverage(db, self.journal.series, profile.step) if is_summed else None
         self.source = open_source(self.journal.bookmark)
         self.caught_up = False
         """Whether the last poll found the source with no more to give."""
@@ -88,6 +92,8 @@ class Sensor:
             timely = [(step.slot(t), r) for t, r in dated if earliest <= t <= now + CLOCK_SLACK]
             kept = [(slot, reading) for slot, reading in timely if slot >= self.journal.oldest]
             self.journal.add_readings(kept, self.profile.kind_in_force)
+            if self._coverage:
+                self._coverage.notice(time for time, _ in dated if time <= now + CLOCK_SLACK)
             self.seal_at = 0.0
             if len(kept) < len(dated):
                 self._misdated_at = self._timekeeper.clock.monotonic()
@@ -105,7 +111,7 @@ class Sensor:
         self.seal_at = math.inf
         if unsealed:
             # A logger may write late, so the newest period waits for its last slot to be whole.
-            newest = unsealed[-1][0]
+            newest = unsealed[-1].slot
             end = (newest // period + 1) * period
             due = (
                 step.start(end) + self._burst_wait
@@ -116,28 +122,57 @@ class Sensor:
                 stop = min(stop, end - period)
                 self.seal_at = min(due, step.start((step.slot(now) // period + 1) * period))
         barred = self.journal.barred if self.guarantee else range(0)
-        withheld = [slot for slot, _ in unsealed if slot < stop and slot in barred]
-        ready = [row for row in unsealed if row[0] < stop and row[0] not in barred]
-        periods = [dict(rows) for _, rows in groupby(ready, lambda row: row[0] // period)]
+        withheld = [row.slot for row in unsealed if row.slot < stop and row.slot in barred]
+        ready = [row for row in unsealed if row.slot < stop and row.slot not in barred]
+        shares = self._complete_sums(ready)
+        periods = [
+            {row.slot: row.reading / shares.get(row.slot, 1) for row in rows}
+            for _, rows in groupby(
+                (row for row in ready if shares.get(row.slot, 1) >= ENOUGH),
+                lambda row: row.slot // period,
+            )
+        ]
         self._withheld += len(withheld)
         if self.guarantee and not self.guarantee.allows_parts:
             starts = [min(means) // period * period for means in periods]
             late = [self.journal.has_values(start, start + period) for start in starts]
             withheld += [slot for means in compress(periods, late) for slot in means]
             periods = [means for means, is_late in zip(periods, late, strict=True) if not is_late]
-        updates = self._privatise(periods)
+        updates = self._privatise(periods, shares)
         if updates or withheld:
             self.journal.seal(updates, withheld)
         for means in periods:
             self._sparse_periods = self._sparse_periods + 1 if 2 * len(means) <= period else 0
         return updates
 
-    def _privatise(self, periods: Sequence[dict[int, float]]) -> list[Update]:
-        """An update for each period, which is given as the means of its slots."""
+    def _complete_sums(self, ready: Sequence[Unsealed]) -> dict[int, float]:
+        """Mend the owner's sums that lack regular readings, and give the share that each has."""
+        if self._coverage is None:
+            return {}
+        shares = {row.slot: self._coverage.share(row.readings) for row in ready}
+        for slot, share in shares.items():
+            if share < 1:
+                self.journal.complete_sum(slot, share if share >= ENOUGH else None)
+        return shares
+
+    def _privatise(
+        self, periods: Sequence[dict[int, float]], shares: dict[int, float]
+    ) -> list[Update]:
+        """An update for each period, which is given as the means of its slots.
+
+        Scaling up a sum scales up any change in it, and so must scale up its noise as well.
+        """
         if self.guarantee is None:
             return [Update(slot, mean, 0.0) for means in periods for slot, mean in means.items()]
-        drawn = self.guarantee.privatise([list(means.values()) for means in periods], self._noise)
-        return [Update.covering(list(m), *pair) for m, pair in zip(periods, drawn, strict=True)]
+        least = [min(shares.get(slot, 1) for slot in means) for means in periods]
+        drawn = self.guarantee.privatise(
+            [[share * m for m in p.values()] for p, share in zip(periods, least, strict=True)],
+            self._noise,
+        )
+        return [
+            Update.covering(list(means), value / share, scale / share)
+            for means, share, (value, scale) in zip(periods, least, drawn, strict=True)
+        ]
 
     def bar(self, first: float, stop: float) -> None:
         """Draw no noise for the time from `first` to `stop`, which may have had some already."""
