@@ -152,5 +152,5 @@ print(*sys.modules)
 """
     loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
     ours = {name.split(".")[2] for name in loaded if name.startswith("edge_agent.sources.")}
-    assert ours == {"csv_file", "messages", "picking", "rotation", "source", "times"}
+    assert ours == {"csv_file", "messages", "picking", "rotation", "source", "times", "times_read"}
     assert not loaded & {"jsonpath", "line_protocol_parser", "pandas", "pymodbus", "serial"}
