@@ -35,7 +35,7 @@ class Echo(NumPyClient):
 
 if role == "client":
     start_client(server_address=address, client=Echo().to_client(), insecure=True)
-    print(json.dumps(used))
+    sys.stdout.write(json.dumps(used) + "\n")  # in one piece, since the clients share a log
 else:
     strategy = FedAvg(
         fraction_evaluate=0,
