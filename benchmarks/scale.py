@@ -125,12 +125,15 @@ def measure(sensors, per_device, history, folder, stack):
     network.connect(node, config.broker)
 
     def run_until(condition):
+        """The looking is not the aggregator's work, so it is kept to a twentieth of the time."""
         deadline = time.monotonic() + PATIENCE
-        while not (found := condition()):
-            network.run(lambda: False, 0.05)
+        while True:
+            began = time.thread_time()
+            if found := condition():
+                return found
+            network.run(lambda: False, max(0.05, 20 * (time.thread_time() - began)))
             if time.monotonic() > deadline:
                 raise TimeoutError(recovery.status()[:3])
-        return found
 
     def stored_at(slot):
         """The time, if InfluxDB now has a value for every sensor in this slot and every reading."""

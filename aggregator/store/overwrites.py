@@ -79,14 +79,13 @@ class Overwrites:
         ids = {stretch.name: stretch.sensor for stretch in stretches}
         readings = {(s.sensor, slot.time) for s in stretches for slot in s.slots if slot.reported}
         sensors, names = any_sensor(list(ids))
-        which = ""
-        if own:
-            complete = stop < LATEST and len(readings) == sum(len(s.slots) for s in stretches)
-            which = f"AND (region != $region{'' if complete else ' OR reported = true'})"
+        # A condition on `reported` would cost InfluxDB 1 a pass over all of its series.
+        is_complete = stop < LATEST and len(readings) == sum(len(s.slots) for s in stretches)
+        which = "AND region != $region" if own and is_complete else ""
         parts = self._influx.query_span(
             "SELECT reported, quality FROM recovered, provisional WHERE signal = $signal "
             f"AND {sensors} AND time >= $start AND time < $stop {which} GROUP BY sensor, region",
-            {"signal": signal, **names, **({"region": region} if own else {})},
+            {"signal": signal, **names, **({"region": region} if which else {})},
             start,
             stop,
         )
