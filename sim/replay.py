@@ -56,7 +56,7 @@ def replay(
             testbed.feed(window.start, given)
         testbed.close_slot(testbed.last_slot, lambda: None if live else progress(_rounds(testbed)))
         testbed.flush()
-        owner, operator = testbed.owner_view(window), testbed.operator_view(window)
+        owner, operator = testbed.owner_view(window), testbed.stored_series(given)
         _drain(testbed)
         links = [sensor.agent.link for sensor in testbed.sensors]
         up, down = np.mean([(link.bytes_sent, link.bytes_received) for link in links], axis=0)

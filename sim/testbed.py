@@ -114,6 +114,13 @@ class Testbed:
             self.transport.network.wake(agent)
         self.run(lambda: all(agent.welcomed for agent in agents))
 
+    def stored_series(self, given: Floats) -> Estimate:
+        """The operator's view of the dataset, which must have every reading that was `given`."""
+        view = self.operator_view(self.dataset.window)
+        if lost := int(np.sum(np.isfinite(given) & np.isnan(view.value))):
+            raise OperationError(f"{lost:,} of the readings did not reach the stored series")
+        return view
+
     def owner_view(self, window: Window) -> Estimate:
         """(sensors, slots): what each device has stored for its owner."""
         return Estimate(*np.stack([sensor.owner_view(window) for sensor in self.sensors], axis=1))

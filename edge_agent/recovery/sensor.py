@@ -40,7 +40,7 @@ class Sensor:
         self.journal = Journal(db, profile.signal, profile.id, str(profile.step))
         self.least_noise = self.guarantee.least_noise if self.guarantee else 0.0
         """A value that was drawn with less, under earlier settings, is withheld."""
-        self.seal_at = 0.0
+        self.seal_at = -math.inf
         """The true time from which there may be a period to privatise."""
         self._timekeeper, self._keep_slots = timekeeper, keep_slots
         self._noise = LaplaceNoise(profile.epsilon, rng)
@@ -94,7 +94,7 @@ class Sensor:
             self.journal.add_readings(kept, self.profile.kind_in_force)
             if self._coverage:
                 self._coverage.notice(time for time, _ in dated if time <= now + CLOCK_SLACK)
-            self.seal_at = 0.0
+            self.seal_at = -math.inf
             if len(kept) < len(dated):
                 self._misdated_at = self._timekeeper.clock.monotonic()
         if now is not None and now >= self._prune_at:

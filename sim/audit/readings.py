@@ -68,8 +68,9 @@ def audit_readings(
             testbed.feed(window.start, given)
         testbed.close_slot(testbed.last_slot, lambda: progress(testbed.groups[0].activity))
         testbed.flush()
-        best = testbed.operator_view(window).value if options.noise else listener.values
-        audit = _audit(testbed, given, listener.values, best)
+        stored, heard = testbed.stored_series(given).value, listener.values
+        best = stored if options.noise else np.where(np.isnan(heard), stored, heard)
+        audit = _audit(testbed, given, heard, best)
         return audit._replace(owner=testbed.owner_view(window).value)
 
 

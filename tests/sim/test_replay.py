@@ -1,5 +1,6 @@
 import json
 from contextlib import closing
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -8,7 +9,9 @@ import pytest
 from aggregator.settings import InfluxSettings
 from aggregator.store.influx import Influx
 from fedsense.cli import main
+from fedsense.errors import OperationError
 from fedsense.recovery import federation
+from fedsense.timeline.slots import Step
 from sim import datasets, servers
 from sim.network import open_transport
 from sim.replay import replay
@@ -40,6 +43,24 @@ def test_mqtt_and_memory_give_the_same_result(weather, tmp_path, monkeypatch, br
     assert np.isfinite([mqtt.owner, mqtt.operator]).all()
     np.testing.assert_array_equal(mqtt.operator, memory.operator)
     np.testing.assert_array_equal(mqtt.owner, memory.owner)
+
+
+@pytest.mark.parametrize("step", ["5min", "1mo"])
+def test_a_history_from_before_1970_is_recovered_alike(weather, tmp_path, step):
+    dataset, given = weather
+    early, late = (
+        run((replace(dataset, step=Step(step), start=start), given), tmp_path / str(start))
+        for start in (-1440, 1440)
+    )
+    assert np.isfinite([early.owner, early.operator]).all()
+    assert np.abs(early.operator.value - late.operator.value).mean() < 0.05
+
+
+def test_a_replay_that_stores_too_little_fails(weather, tmp_path):
+    dataset, given = weather
+    too_early = replace(dataset, step=Step("1mo"), start=-3800)  # the year 1653
+    with pytest.raises(OperationError, match="readings did not reach the stored series"):
+        run((too_early, given), tmp_path / "run")
 
 
 def test_the_protocol_changes_nothing_that_matters(weather, tmp_path):
