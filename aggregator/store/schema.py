@@ -87,4 +87,4 @@ def connect(folder: Path | None) -> sqlite3.Connection:
 
 
 def connect_readonly(folder: Path) -> sqlite3.Connection:
-    return database.connect_readonly(folder / FILE)
+    return database.connect_to_tables(folder / FILE)

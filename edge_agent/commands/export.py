@@ -35,7 +35,7 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _write(path: Path, output: TextIO) -> None:
-    with closing(database.connect_readonly(path)) as db:
+    with closing(database.connect_to_tables(path)) as db:
         writer = csv.writer(output, lineterminator="\n")
         writer.writerow(["time", "signal", "sensor", "value", "low", "high", "reported", "suspect"])
         for signal, sensor, step, slot, *rest in journal.owner_rows(db):

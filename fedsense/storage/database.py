@@ -61,6 +61,17 @@ def connect_readonly(path: Path) -> sqlite3.Connection:
     return _read(path)
 
 
+def connect_to_tables(path: Path) -> sqlite3.Connection:
+    """As `connect_readonly`, for a reader that can do nothing with a file that has no tables."""
+    with closing(connect_readonly(path)) as db:
+        (version,) = db.execute("PRAGMA user_version").fetchone()
+    if version:
+        return _read(path)
+    if not path.stat().st_size:
+        raise _damaged(path, "it is empty")
+    raise InputError(f"{path} has no tables yet: its program is starting for the first time")
+
+
 @contextmanager
 def naming_damage() -> Iterator[None]:
     """If the block fails and a file that it opened is damaged, say which, and what to do.
@@ -86,8 +97,12 @@ def _check_opened(error: Exception) -> None:
     """The smallest first, since to check a large file takes minutes."""
     for path in sorted(filter(Path.is_file, list(_opened)), key=lambda path: path.stat().st_size):
         if fault := _fault(path):
-            remedy = _REMEDIES.get(path.name, _USUAL_REMEDY)
-            raise OperationError(f"{path} is damaged ({fault}). {remedy}.") from error
+            raise _damaged(path, fault) from error
+
+
+def _damaged(path: Path, fault: str) -> OperationError:
+    remedy = _REMEDIES.get(path.name, _USUAL_REMEDY)
+    return OperationError(f"{path} is damaged ({fault}). {remedy}.")
 
 
 def _fault(path: Path) -> str | None:

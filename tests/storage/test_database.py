@@ -38,3 +38,9 @@ def test_a_state_folder_has_one_holder_at_a_time(tmp_path):
     with database.exclusive(tmp_path), pytest.raises(database.FolderInUse):
         database.exclusive(tmp_path).__enter__()
     database.exclusive(tmp_path).__enter__()
+
+
+def test_a_reader_that_comes_before_the_first_migration_is_told_so(tmp_path):
+    database.connect(tmp_path / "new.db", []).close()
+    with pytest.raises(InputError, match="starting for the first time"):
+        database.connect_to_tables(tmp_path / "new.db")
