@@ -3,7 +3,7 @@
 import fcntl
 import sqlite3
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 from fedsense.errors import InputError, OperationError
@@ -63,10 +63,11 @@ def connect_readonly(path: Path) -> sqlite3.Connection:
 
 def connect_to_tables(path: Path) -> sqlite3.Connection:
     """As `connect_readonly`, for a reader that can do nothing with a file that has no tables."""
-    with closing(connect_readonly(path)) as db:
-        (version,) = db.execute("PRAGMA user_version").fetchone()
-    if version:
-        return _read(path)
+    with ExitStack() as stack:
+        db = stack.enter_context(closing(connect_readonly(path)))
+        if db.execute("PRAGMA user_version").fetchone()[0]:
+            stack.pop_all()
+            return db
     if not path.stat().st_size:
         raise _damaged(path, "it is empty")
     raise InputError(f"{path} has no tables yet: its program is starting for the first time")
